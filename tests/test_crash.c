@@ -7,7 +7,7 @@
 #include "support/fuse.h"
 #include "support/namespace.h"
 
-enum { STEPS_MAX = 1000, BOOT_EVERY = 32, BRIEF_STRIDE = 12, DATA_SIZE = 16 * KIB };
+enum { STEPS_MAX = 1000, BOOT_EVERY = 32, BRIEF_STRIDE = 24, DATA_SIZE = 16 * KIB };
 
 /* Every sandbox here has saved one version of its data, and then written another. */
 enum version { SAVED = 1, LATEST };

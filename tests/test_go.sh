@@ -1,5 +1,5 @@
 #!/bin/sh
-# The Go package against an installed library, under the race detector.
+# The Go package against an installed library.
 set -eu
 . "$SPACE_TEST_SOURCE/tests/support/lib.sh"
 
@@ -18,16 +18,21 @@ CGO_CPPFLAGS=-DHEADERS=$(cat "$prefix"/include/space/*.h | cksum | cut -d' ' -f1
 export CGO_CPPFLAGS CGO_ENABLED=1 GOCACHE="$SPACE_TEST_BUILD/go-cache" GOFLAGS=-buildvcs=false \
     GOPROXY=off PKG_CONFIG_PATH="$prefix/lib/pkgconfig" CGO_CFLAGS=-O0
 
-# Most of the time goes to compiling the standard library, which is quicker unoptimised.
-go_with_race() {
+# The race detector needs a standard library of its own, which is quicker to compile unoptimised.
+compile() {
     verb=$1
     shift
-    "$GO" "$verb" -race -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' "$@"
+    if [ -n "${SPACE_TEST_BRIEF:-}" ]; then
+        echo 'SKIP the race detector: make test-threads runs it'
+    else
+        set -- -race -gcflags='all=-N -l -dwarf=false' "$@"
+    fi
+    "$GO" "$verb" -ldflags='-s -w' "$@"
 }
 
 the_package_passes_its_tests() {
     cd "$SPACE_TEST_SOURCE/bindings/go"
-    go_with_race test -vet=off -c -o "$scratch/tests"
+    compile test -vet=off -c -o "$scratch/tests"
     status=0
     "$scratch/tests" -test.v -test.timeout 10m >"$scratch/log" 2>&1 || status=$?
     sed -n 's/^--- PASS: .*/passed/p' "$scratch/log" | while read -r line; do record "$line"; done
@@ -42,7 +47,7 @@ a_module_outside_the_checkout_runs_the_example() {
     cp "$SPACE_TEST_SOURCE/examples/go/main.go" .
     "$GO" mod init outside 2>/dev/null
     "$GO" mod edit -require libspace@v0.0.0 -replace "libspace=$SPACE_TEST_SOURCE/bindings/go"
-    go_with_race build
+    compile build
     ldd outside | grep -qF "$prefix/lib/libspace.so.0" || fail 'it does not use the installed library'
     SPACE_HOME=$scratch/home ./outside | grep -q '^Hello from Linux [0-9]' || fail 'no greeting'
     assert_equal "$(ls "$scratch/home/sandboxes")" ''

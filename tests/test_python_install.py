@@ -17,6 +17,7 @@ HELLO = (SOURCE / "examples/python/hello.py").read_text()
 class Install(Case):
     def setUp(self):
         self.env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "SPACE_LIBEXEC")}
+        self.env["CFLAGS"] = "-O0"  # only to build sooner
         self.venv = self.folder / self._testMethodName
         output(sys.executable, "-m", "venv", "--without-pip", self.venv)
 
@@ -78,7 +79,8 @@ class Install(Case):
     def test_from_git(self):
         if not (SOURCE / ".git").exists() or not shutil.which("git"):
             self.skipTest("this is no git checkout, or git is missing")
-        self.env["CFLAGS"] = "-O0"  # only to build sooner
+        if os.environ.get("SPACE_TEST_BRIEF"):
+            self.skipTest("make test builds the wheel, and make test-slow runs this")
         self.pip(f"git+file://{SOURCE}#subdirectory=bindings/python")
         self.assert_works()
 

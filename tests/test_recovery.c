@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "base/buf.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "support/namespace.h"
@@ -226,19 +227,27 @@ START_TEST(a_stranger_with_a_reused_process_id_gets_no_signal)
 }
 END_TEST
 
+static int by_name(const FTSENT **a, const FTSENT **b)
+{
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+/* Links are not followed, since those in an image lead to the host's /run. */
 static const char *files_below(const char *path)
 {
-    const char *all = "";
-    struct dirent **names;
-    int count = scandir(path, &names, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        const char *name = ((struct dirent *)keep(names[i]))->d_name;
-        if (!spc_streq(name, ".") && !spc_streq(name, ".."))
-            all = text("%s%s/%s\n%s", all, path, name, files_below(text("%s/%s", path, name)));
+    auto_buf struct spc_buf all = { 0 };
+    FTS *tree =
+        fts_open((char *[]){ repeated(path, 1), NULL }, FTS_PHYSICAL | FTS_NOCHDIR, by_name);
+    ck_assert_ptr_nonnull(tree);
+    bool ok = true;
+    for (FTSENT *entry; (entry = fts_read(tree));) {
+        if (entry->fts_level > 0 && entry->fts_info != FTS_DP)
+            ok &= spc_buf_append(&all, entry->fts_path, entry->fts_pathlen) &&
+                  spc_buf_append(&all, "\n", 1);
     }
-    if (count >= 0)
-        free(names);
-    return all;
+    fts_close(tree);
+    ck_assert(ok && spc_buf_append(&all, "", 1));
+    return text("%s", (const char *)all.data);
 }
 
 /* All that a sandbox could leave behind, once no process but this one is left. */
@@ -246,6 +255,17 @@ static const char *inventory(void)
 {
     assert_soon(count_processes() == 1);
     return text("%s%s%s", open_descriptors(), files_below("."), host_read("/proc/self/mountinfo"));
+}
+
+/* It is too long for Check to print, so a failure gives the place where the two part. */
+static void assert_inventory_is(const char *before)
+{
+    const char *now = inventory();
+    size_t line = 0, at = 0;
+    for (; now[at] && now[at] == before[at]; at++)
+        line = now[at] == '\n' ? at + 1 : line;
+    ck_assert_msg(now[at] == before[at], "there was\n%.300s\nand there is\n%.300s", before + line,
+                  now + line);
 }
 
 static const char *first_inventory(void)
@@ -270,7 +290,7 @@ static void create_and_destroy_200_times(void)
         space_sandbox_free(sb);
         ck_assert(!any_exists(text("home/sandboxes/%s\n%s", was.id, was.cgroups)));
     }
-    ck_assert_str_eq(inventory(), before);
+    assert_inventory_is(before);
     ck_assert_int_eq(cJSON_GetArraySize(list_sandboxes(test_manager())), 0);
 }
 
@@ -291,7 +311,7 @@ static void give_up_ever_later(void)
         assert_fails(sb && ms ? 0 : SPACE_ETIMEDOUT, r);
         space_wait_free(take_ptr(&wait));
         if (!sb)
-            ck_assert_str_eq(inventory(), before);
+            assert_inventory_is(before);
     }
     ck_assert_int_eq(cJSON_GetArraySize(list_sandboxes(test_manager())), 1);
     assert_destroy_clears_up(sb, (struct footprint[]){ footprint_of(sb) });
@@ -351,7 +371,7 @@ static void cancel_a_first_boot(void)
     opts->memory_mib += 8;
     assert_fails(SPACE_ECANCELED, space_sandbox_create(manager, opts, wait, &sb, ERR));
     ck_assert_ptr_null(sb);
-    ck_assert_str_eq(inventory(), before);
+    assert_inventory_is(before);
     ck_assert_int_eq(cJSON_GetArraySize(list_sandboxes(manager)), 0);
     ck_assert_ptr_nonnull(booting_cgroups);
     const char *cgroup = strstr(booting_cgroups, "/libspace-");

@@ -12,8 +12,8 @@
 # make lint [TIDY_STEPS=10000]  with a smaller budget for the analyzer's search of each function
 
 PYTHON       ?= /usr/bin/python3
-# More than there are processors, since many tests wait for a disk or a timer.
-TEST_JOBS    ?= $(shell echo $$(($$(nproc) + 2)))
+# For each engine. More than there are processors, since many tests wait for a disk or a timer.
+TEST_JOBS    ?= $(shell echo $$(($$(nproc) + 1)))
 TEST_SECONDS ?= 1200
 FUZZ_SECONDS ?= 60
 FUZZ_SEED    ?= 0
@@ -105,6 +105,10 @@ $(addprefix $(B)/obj/lib/filter/,network.o encoder.o matrix.o): override CFLAGS 
 # Checked, the matrix products take thirty times as long. The model's fuzzer does check them.
 ifeq ($(findstring fuzzer,$(SANITIZE)),)
 $(B)/obj/lib/filter/matrix.o: SANITIZER :=
+else
+# Unrolled, the checks take a minute to compile.
+$(B)/obj/lib/filter/matrix.o: OUR_CFLAGS += -Wno-pass-failed -mllvm -pragma-unroll-threshold=0 \
+	-mllvm -unroll-full-max-count=0
 endif
 $(addprefix $(LIBEXEC)/space-,worker keeper node): $(call objects,tests/sanitizer/options.c)
 # As a shared library beside ASan's, gcc's UBSan ignores log_path.
@@ -119,7 +123,7 @@ test:
 	@.ci/setup test
 	@rm -f $(B)/tally
 	@$(MAKE) $(SUBMAKE_FLAGS) run-all-tests short-fuzzers TALLY=$(B)/tally
-	@$(MAKE) $(SUBMAKE_FLAGS) run-fuzz $(SHORT_FUZZ) TALLY=$(B)/tally FUZZ_SECONDS=2 FUZZ_SEED=1
+	@$(MAKE) $(SUBMAKE_FLAGS) run-fuzz $(SHORT_FUZZ) TALLY=$(B)/tally FUZZ_SECONDS=1 FUZZ_SEED=1
 
 # Built in the time that the tests leave.
 FUZZ_BUILD = CC=clang SANITIZE=address,undefined,fuzzer-no-link
@@ -134,23 +138,28 @@ SLOW_TESTS := $(patsubst %.c,$(B)/%,$(shell grep -l 'add_slow_\|"slow"' tests/te
 # On QEMU, the slow cases of these are left to make test-slow.
 SLOWEST := $(addprefix %/test_,background code copy exec failures process recovery snapshot_files)
 WORLD_TESTS := $(addprefix tests/test_,connectors.py gateway.py governed_network.py network.py)
+# What these test is on the host's side, so make test runs them in containers alone.
+HOST_SIDE := $(addprefix %/test_,audit catalog credits denials connectors.py governed_network.py)
 ASAN_TESTS := $(C_TESTS:$(B)/%=$(B)/asan/%)
-on_both_engines = SPACE_TEST_ENGINE=qemu SPACE_TEST_BRIEF=1 $(filter-out $(3),$(1)) \
-	SPACE_TEST_ENGINE=container SPACE_TEST_BRIEF= $(2) $(filter $(addprefix %/test_,$(BEHAVIOUR)),$(1))
+on_both_engines = SPACE_TEST_ENGINE=qemu SPACE_TEST_BRIEF=1 $(filter-out $(3) $(HOST_SIDE),$(1)) \
+	SPACE_TEST_ENGINE=container SPACE_TEST_BRIEF= $(2) \
+	$(filter $(addprefix %/test_,$(BEHAVIOUR)) $(HOST_SIDE),$(1))
 
 .PHONY: run-all-tests test-slow test-threads soak test-images sanitized-tests c-tests
 run-all-tests: all test-images $(VENV)/ready examples $(FIXTURES) $(SOAK) $(SLOW_TESTS) sanitized-tests
 	@$(RUN) --reports '$(abspath $(B))/asan/sanitizer-reports' \
 		CK_INCLUDE_TAGS=slow $(call on_both_engines,$(SLOW_TESTS),,$(SLOWEST)) \
-		CK_INCLUDE_TAGS= SPACE_TEST_ENGINE=qemu SPACE_TEST_BRIEF=1 $(SCRIPT_TESTS) \
+		CK_INCLUDE_TAGS= SPACE_TEST_ENGINE=qemu SPACE_TEST_BRIEF=1 \
+		$(filter-out $(HOST_SIDE),$(SCRIPT_TESTS)) \
 		CK_EXCLUDE_TAGS=slow CK_TIMEOUT_MULTIPLIER=3 SPACE_TEST_BUILD='$(abspath $(B))/asan' \
 		SPACE_LIBEXEC='$(abspath $(B))/asan/libexec/libspace' \
 		$(call on_both_engines,$(ASAN_TESTS),$(WORLD_TESTS),%/test_failures)
 
 test-slow: TEST_SECONDS := 7200
-test-slow: all $(FIXTURES) $(SLOW_TESTS)
-	@$(RUN) CK_INCLUDE_TAGS=slow SPACE_TEST_ENGINE=qemu $(SLOW_TESTS) $(call chosen,$(WORLD_TESTS)) \
-		CK_INCLUDE_TAGS= CK_TIMEOUT_MULTIPLIER=30 SPACE_TEST_ENGINE=container \
+test-slow: all $(VENV)/ready $(FIXTURES) $(SLOW_TESTS) $(filter $(HOST_SIDE),$(C_TESTS))
+	@$(RUN) CK_INCLUDE_TAGS=slow SPACE_TEST_ENGINE=qemu $(SLOW_TESTS) CK_INCLUDE_TAGS= \
+		$(call chosen,$(WORLD_TESTS) tests/test_python_install.py) $(filter $(HOST_SIDE),$(C_TESTS)) \
+		CK_TIMEOUT_MULTIPLIER=30 SPACE_TEST_ENGINE=container \
 		SPACE_TEST_EVERY_STEP=1 $(call programs,tests/test_failures.c)
 
 THREADED := $(call programs,tests/test_store.c \
@@ -164,7 +173,8 @@ test-threads: all $(FIXTURES)
 		$(RUN) --reports '$(abspath $(B))/tsan/sanitizer-reports' SPACE_TEST_ENGINE=container \
 		CK_TIMEOUT_MULTIPLIER=5 SPACE_TEST_BUILD='$(abspath $(B))/tsan' \
 		SPACE_LIBEXEC='$(abspath $(B))/tsan/libexec/libspace' $(TSAN_TESTS) \
-		SPACE_TEST_ENGINE=qemu SPACE_TEST_BRIEF=1 $(call chosen,$(WORLD_TESTS))
+		SPACE_TEST_ENGINE=qemu SPACE_TEST_BRIEF=1 $(call chosen,$(WORLD_TESTS)) \
+		SPACE_TEST_BRIEF= SPACE_TEST_BUILD='$(abspath $(B))' $(call chosen,tests/test_go.sh)
 
 $(SOAK): $(B)/obj/tests/soak/soak.o $(STATIC)
 	@mkdir -p $(@D)
@@ -227,8 +237,8 @@ test-kvm:
 
 run-kvm-tests: all $(FIXTURES) $(KVM_TESTS)
 	$(if $(KVM_TESTS),,$(error no test program is called $(T)))
-	@$(KVM_HOST) run tests/kvm/engines.sh '$(or $(ENGINE),qemu firecracker)' \
-		$(PYTHON) tests/support/run.py --jobs $(shell nproc) $(KVM_TESTS)
+	@$(if $(SHORT),SPACE_TEST_BRIEF=1) $(KVM_HOST) run tests/kvm/engines.sh \
+		'$(or $(ENGINE),qemu firecracker)' $(PYTHON) tests/support/run.py --jobs $(shell nproc) $(KVM_TESTS)
 
 kvm-host: all
 	@$(KVM_HOST) keep

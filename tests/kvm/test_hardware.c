@@ -97,9 +97,10 @@ START_TEST(a_member_of_the_kvm_group_does_the_same)
     ck_assert_int_eq(stat("/dev/kvm", &kvm), 0);
     if (!(kvm.st_mode & S_IWGRP))
         test_skip("/dev/kvm is closed to its group");
+    /* In a short run it starts from the template that root has booted. */
     host_sh(text("cp -RL \"$SPACE_LIBEXEC\" libexec; mkdir cache;"
-                 "cp -a \"$SPACE_CACHE\"/{images,kernels} cache; chown -R %d:%d .",
-                 ORDINARY_ID, ORDINARY_ID));
+                 "cp -a \"$SPACE_CACHE\"/{images,kernels%s} cache; chown -R %d:%d .",
+                 is_brief() ? ",templates" : "", ORDINARY_ID, ORDINARY_ID));
     ck_assert(setgroups(1, &kvm.st_gid) == 0 && setgid(ORDINARY_ID) == 0 &&
               setuid(ORDINARY_ID) == 0 && prctl(PR_SET_DUMPABLE, 1) == 0);
     live(OPTS(space_manager_opts, .cache = scratch_path("cache"),

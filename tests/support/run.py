@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -146,14 +147,19 @@ def jobs(words, env):
 
 
 def run_all(env, args):
-    with ThreadPoolExecutor(args.jobs) as pool:
-        try:
-            runs = [pool.submit(run_program, *job, args) for job in jobs(args.programs, env)]
-            yield from (run.result() for run in as_completed(runs))
-        finally:
+    """Engines run side by side, since VMs keep the processors busy and containers the disk."""
+    pools = defaultdict(lambda: ThreadPoolExecutor(args.jobs))
+    try:
+        runs = [
+            pools[own.get("SPACE_TEST_ENGINE")].submit(run_program, program, own, args)
+            for program, own in jobs(args.programs, env)
+        ]
+        yield from (run.result() for run in as_completed(runs))
+    finally:
+        for pool in pools.values():
             pool.shutdown(wait=False, cancel_futures=True)
-            for process in list(RUNNING):
-                stop(process)
+        for process in list(RUNNING):
+            stop(process)
 
 
 def main():
@@ -164,7 +170,7 @@ def main():
     parser.add_argument("--tally", type=Path, help="a file that adds up several runs")
     parser.add_argument("--fuzz", type=int, metavar="SECONDS", help="these are libFuzzer targets")
     parser.add_argument("--fuzz-seed", type=int, default=0, help="0 is random, and keeps a corpus")
-    parser.add_argument("--jobs", type=int, default=1, help="programs to run at once")
+    parser.add_argument("--jobs", type=int, default=1, help="programs at once, for each engine")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
