@@ -71,6 +71,16 @@ static void assert_reset(int fd)
     close(fd);
 }
 
+/* The reset may come before connect() has returned. */
+static void assert_turned_away(const space_listener *listener)
+{
+    int fd = try_listener(listener);
+    if (fd < 0)
+        ck_assert_int_eq(errno, ECONNRESET);
+    else
+        assert_reset(fd);
+}
+
 START_TEST(a_token_reaches_only_its_port_until_it_is_revoked)
 {
     space_sandbox *sb = small_sandbox();
@@ -83,7 +93,7 @@ START_TEST(a_token_reaches_only_its_port_until_it_is_revoked)
     assert_ok(space_port_listen(lent, PORT, 0, &listener, ERR));
     assert_fails(SPACE_EBUSY,
                  space_port_listen(sb, PORT, space_listener_port(listener), &second, ERR));
-    assert_reset(connect_listener(listener));
+    assert_turned_away(listener);
     assert_fails(SPACE_EREFUSED, space_listener_wait(listener, NULL, ERR));
 
     put_text(sb, "answer", "hello");
@@ -107,7 +117,7 @@ START_TEST(a_token_reaches_only_its_port_until_it_is_revoked)
     revoke_grant(grant);
     assert_reset(fd);
     assert_soon(spc_streq(get_text(sb, "got"), "ConnectionResetError"));
-    assert_reset(connect_listener(listener));
+    assert_turned_away(listener);
     assert_fails(SPACE_EREVOKED, space_listener_wait(listener, NULL, ERR));
 }
 END_TEST
@@ -129,7 +139,7 @@ START_TEST(a_listener_carries_many_at_once_and_resumes_the_sandbox)
 
     pause_sandbox(sb);
     if (on_containers())
-        assert_reset(connect_listener(listener));
+        assert_turned_away(listener);
     else
         ck_assert_str_eq(http_get(connect_listener(listener), "page"), "content");
     assert_state(sb, "running");

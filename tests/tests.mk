@@ -221,7 +221,7 @@ test-fleet-suites: all $(FIXTURES) $(FLEET_PROGRAMS)
 		$(PYTHON) -Bm support.enlist env $(RUN_TESTS) $(FLEET_PROGRAMS)
 
 KVM_SUITES := exec process files copy isolation grants snapshot snapshot_files streams \
-	background terminal code port watch changes quotas image workspace tools
+	background terminal code port watch changes quotas image workspace tools pool
 KVM_TESTS := $(call programs,$(if $(SHORT),tests/kvm/test_hardware.c,tests/kvm/test_*.c \
 	$(if $(T),tests/test_*.c,$(KVM_SUITES:%=tests/test_%.c))))
 KVM_HOST = $(TEST_ENV) $(PYTHON) tests/kvm/host.py
