@@ -94,9 +94,10 @@ static int enter(const struct jail_spec *spec, const struct ids *who, const stru
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     if ((r = root_gather(root, err)) < 0)
         return r;
-    if ((who->foreign && setgroups(0, NULL) < 0) ||
-        setresgid(who->inner, who->inner, who->inner) < 0 ||
-        setresuid(who->inner, who->inner, who->inner) < 0)
+    /* Not libc's, which would wait for any thread that it remembers from before the clone. */
+    if ((who->foreign && syscall(SYS_setgroups, 0, NULL) < 0) ||
+        syscall(SYS_setresgid, who->inner, who->inner, who->inner) < 0 ||
+        syscall(SYS_setresuid, who->inner, who->inner, who->inner) < 0)
         return spc_fail_errno(err, "change user");
     if ((r = root_enter(root, err)) < 0)
         return r;

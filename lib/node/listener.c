@@ -12,7 +12,7 @@
 #include "store/lease.h"
 #include "store/nodes.h"
 
-enum { LOCK_WAIT_MS = 1000, RETRY_MS = 250, ACCEPT_PAUSE_MS = 50 };
+enum { LOCK_WAIT_MS = 1000, RETRY_MS = 250, ACCEPT_PAUSE_MS = 50, SURVEY_LEASES = 2 };
 
 static pthread_mutex_t announcing = PTHREAD_MUTEX_INITIALIZER;
 
@@ -116,9 +116,23 @@ static int survey(struct node *node, space_error **err)
                                     J_STR("compat", spc_json_str(engine, "compat")),
                                     J_BOOL("automatic", spc_json_true(engine, "automatic")))))
             return spc_no_memory(err);
-    node->memory_mib = spc_json_int_or(node->job->request, "memory_mib",
-                                       sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20);
-    return (node->engines = spc_json_print(offer)) ? 0 : spc_no_memory(err);
+    char *engines = spc_json_print(offer);
+    if (!engines)
+        return spc_no_memory(err);
+    HOLD(&announcing);
+    free(node->engines);
+    node->engines = engines;
+    return 0;
+}
+
+/* A VMM may be installed or upgraded while the node serves. */
+static _Noreturn void *watch_engines(void *context)
+{
+    struct node *node = context;
+    for (;;) {
+        poll(NULL, 0, (int)(SURVEY_LEASES * spc_lease_ms(&node->manager->home)));
+        survey(node, NULL);
+    }
 }
 
 static int announce(struct node *node, space_error **err)
@@ -155,6 +169,8 @@ static int set_up(struct node *node, int *listener, space_error **err)
         (r = survey(node, err)) < 0 ||
         (r = space_verifier_new("{\"keys\":[]}", &node->verifier, err)) < 0)
         return r;
+    node->memory_mib = spc_json_int_or(node->job->request, "memory_mib",
+                                       sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20);
     struct spc_home *home = &node->manager->home;
     auto_key struct spc_key seed = spc_node_seed(node->manager->key, home->node);
     if (!(node->tls = tls_for_listener(&seed, home->node)))
@@ -163,7 +179,8 @@ static int set_up(struct node *node, int *listener, space_error **err)
         (r = announce(node, err)) < 0)
         return r;
     node->store_works = true;
-    if (spc_thread_detach(beat, node, STACK_BYTES) < 0)
+    if (spc_thread_detach(beat, node, STACK_BYTES) < 0 ||
+        spc_thread_detach(watch_engines, node, STACK_BYTES) < 0)
         return spc_fail(err, SPACE_ESYS, "a thread did not start");
     return mender_start(node, err);
 }

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import os
+import shutil
 import signal
 import ssl
 import threading
@@ -251,6 +252,16 @@ class Placement(Case):
         self.assertRaises(libspace.IncompatibleError, box.move, c.id)
         self.assertRaises(libspace.IncompatibleError, box.move)
         self.assertEqual(box.get_info()["execution"], before["execution"])
+
+    @long_only
+    def test_a_vmm_that_is_installed_later_is_noticed(self):
+        b.env["SPACE_QEMU"] = str(qemu := b.cache / "qemu")
+        self.shrink(b, 8192)
+        del b.env["SPACE_QEMU"]
+        self.assertEqual([engine["name"] for engine in listed(b)["engines"]], ["container"])
+        qemu.symlink_to(shutil.which("qemu-system-x86_64"))
+        self.addCleanup(qemu.unlink)
+        eventually(lambda: listed(b)["engines"][0]["name"] == "qemu", "the new engine")
 
     def test_drain_and_admit(self):
         self.shrink(a, 300)
