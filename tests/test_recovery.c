@@ -2,11 +2,13 @@
 #include <fcntl.h>
 #include <fts.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/buf.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "manager/process.h"
 #include "support/namespace.h"
 #include "support/sandbox.h"
 
@@ -158,6 +160,20 @@ START_TEST(a_stopped_worker_or_vmm_can_be_destroyed)
     struct footprint was = footprint_of(sb);
     ck_assert_int_eq(kill(victims[_i](sb), SIGSTOP), 0);
     assert_destroy_clears_up(sb, &was);
+}
+END_TEST
+
+START_TEST(a_command_whose_connection_is_cut_is_not_awaited_for_ever)
+{
+    with_sandbox space_sandbox *sb =
+        create_sandbox(test_manager(), small_size(SPACE_SANDBOX_EPHEMERAL));
+    with_process space_process *process = start_process(sb, COMMAND(.shell = "sleep 999"));
+    sb->stall_ms = 300;
+    ck_assert_int_eq(shutdown(process->request.link.fd, SHUT_RDWR), 0);
+    with_wait space_wait *wait = new_wait(PATIENCE_MS);
+    assert_fails(SPACE_EUNKNOWN, space_process_wait(process, wait, &(space_result *){ NULL }, ERR));
+    sb->stall_ms = PATIENCE_MS;
+    assert_sh(sb, "echo alive", "alive\n");
 }
 END_TEST
 
@@ -462,6 +478,7 @@ Suite *test_suite(void)
     add_loop_test(suite, an_ephemeral_sandbox_dies_with_its_creator, ARRAY_LEN(ephemeral_creators));
     add_loop_test(suite, a_killed_worker_or_vmm_is_reported_lost, ARRAY_LEN(victims));
     add_loop_test(suite, a_stopped_worker_or_vmm_can_be_destroyed, ARRAY_LEN(victims));
+    add_test(suite, a_command_whose_connection_is_cut_is_not_awaited_for_ever);
     add_test(suite, a_guest_that_crashes_is_reported_lost);
     add_test(suite, a_stranger_with_a_reused_process_id_gets_no_signal);
     add_slow_test(suite, two_hundred_rounds_leave_nothing_behind);

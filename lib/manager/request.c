@@ -65,6 +65,15 @@ static void redial(struct spc_request *request)
     request->retry_delay_ms = 0;
 }
 
+/* A worker that ran short of memory may have dropped the connection, and lived. In a fleet, a dead
+ * one is known only once its lease is over. */
+static bool is_left_unexplained(const struct spc_request *request)
+{
+    const space_manager *manager = request->sandbox->manager;
+    int64_t lease_ms = manager && manager->home.fleet ? spc_lease_ms(&manager->home) : 0;
+    return spc_now_ms() - request->severed_at_ms - 2 * lease_ms >= request->sandbox->stall_ms;
+}
+
 /* Returns 1 to dial again, or 0 to look later: a dying worker's socket closes a moment before its
  * lock is free. */
 static int explain_severance(struct spc_request *request, space_error **err)
@@ -80,9 +89,12 @@ static int explain_severance(struct spc_request *request, space_error **err)
     if (!request->sandbox->manager)
         return spc_execution_ended(err);
     int r = spc_dispatch_observe(request->sandbox, &record, err);
-    if (r < 0 ||
-        (!request->has_broken && record.state == SPC_RUNNING && record.epoch == request->epoch))
-        return r < 0 ? r : try_later(request);
+    if (r < 0)
+        return r;
+    if (!request->has_broken && record.state == SPC_RUNNING && record.epoch == request->epoch) {
+        request->has_broken = is_left_unexplained(request);
+        return try_later(request);
+    }
     if (!request->renew)
         return spc_fail(
             err, SPACE_EUNKNOWN,
@@ -188,6 +200,7 @@ static int take(struct spc_request *request, struct spc_frame *frame, space_erro
                 spc_dispatch_forget(request->sandbox);
             spc_link_close(&request->link);
             request->state = SPC_SEVERED;
+            request->severed_at_ms = spc_now_ms();
         } else if (r <= 0) {
             return r < 0 ? spc_pass(err, r, &why) : 0;
         } else if (frame->type == SPC_HEARTBEAT) {

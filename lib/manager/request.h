@@ -27,6 +27,7 @@ struct spc_request {
 
     bool is_remote, has_broken; /* its connection; the second as in courier.h, or it fell silent */
     int64_t checked_at_ms;      /* when the catalog was last asked about a silence */
+    int64_t severed_at_ms;      /* when it was found closed */
     int64_t unreachable_ms;     /* since when a part of the fleet has not answered, or 0 */
 
     int64_t epoch, timeline; /* of the execution that it was sent to */
