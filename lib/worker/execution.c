@@ -251,7 +251,7 @@ static int wind_up(struct execution *x, bool destroy, const char *reason, space_
     execution_refund(x);
     execution_dismiss_keeper(x);
     vm_stop(&x->vm);
-    release_disk(x, destroy || x->record.state == SPC_PAUSING);
+    release_disk(x, destroy || x->has_successor || x->record.state == SPC_PAUSING);
     spc_close(&x->template);
     spc_close(&x->cache_hold);
     if (x->place.lock < 0)

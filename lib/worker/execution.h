@@ -53,6 +53,7 @@ struct execution {
     struct spc_place place;
     struct spc_record record; /* the runtime record that tokens are checked against */
     bool superseded;          /* the catalog has moved on without us */
+    bool has_successor;       /* and another execution runs, so our disk is of no more use */
     struct lease lease;
     struct spc_key data_key;
 
