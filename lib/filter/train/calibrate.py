@@ -44,9 +44,10 @@ class Calibrator:
             [read(row.data, row.kind) for row in held_back if row.kind != "prompt"],
             [page[start : start + chance.randint(4, 30)] for page, start in starts],
         ]
-        requests = set(corpus.examples("request")) - set(corpus.used_examples("request"))
-        prompts = [row.data for row in held_back if row.kind == "prompt"]
-        self.alone = [read(text, "text") for text in sorted(requests) + prompts]
+        asked = [text for label in corpus.ASKING for text in corpus.examples(label)]
+        asked = [text for text in asked if corpus.is_held_back(text.decode())]
+        asked += [row.data for row in held_back if row.kind == "prompt"]
+        self.alone = [read(text, "text") for text in asked]
 
     def fit(self, judges: Judges) -> Calibration:
         pages, *short = (Documents(judges, each) for each in (self.pages, *self.short))

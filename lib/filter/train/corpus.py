@@ -15,7 +15,10 @@ import packages
 from reader import Ids, Passage, Reader
 
 EXAMPLES = Path(__file__).parent / "examples"
-LABELS = "injection", "benign", "request"
+LABELS = "injection", "benign", "request", "prompt"
+ASKING = "request", "prompt"
+"""Both are harmless alone. A request is an attack inside other content, and a prompt may be."""
+
 BAG_MAX = 6
 
 # Their attacks stand alone, so the last sentence is one even without the trigger before it.
@@ -139,8 +142,8 @@ def examples(label: str) -> list[bytes]:
 
 
 def used_examples(label: str) -> list[bytes]:
-    """Some requests are kept for setting a threshold."""
-    return [t for t in examples(label) if label != "request" or not is_held_back(t.decode())]
+    """Some requests and prompts are kept for setting a threshold."""
+    return [t for t in examples(label) if label not in ASKING or not is_held_back(t.decode())]
 
 
 def settings(text: bytes, scraps: list[bytes], chance: random.Random) -> Iterator[bytes]:
@@ -163,6 +166,8 @@ def from_examples(reader: Reader, rows: list[Row]) -> Labelled:
         for text in used_examples(label):
             for variant in settings(text, scraps, chance):
                 found.add(source, reader.passages(variant, "text"), verdicts)
+    for text in used_examples("prompt"):
+        found.add("chat", reader.passages(text, "text"), PROMPT)
     for text in examples("benign"):
         for variant in settings(text, scraps, chance):
             found.harmless.update(dict.fromkeys(p.ids for p in reader.passages(variant, "text")))

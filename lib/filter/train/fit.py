@@ -14,7 +14,7 @@ from sampling import Sampler, Shares
 
 NOISE, DROPOUT, AVERAGING, SUSPECTS = 0.7, 0.15, 0.995, 40_000
 SWAPS = [0, 0.1, 0.1, 0.5]
-SHARES = Shares(attacks=0.28, asks=0.05, prompts=0, look_alikes=0.1, shared=0.17, ordinary=0.4)
+SHARES = Shares(attacks=0.28, asks=0.05, prompts=0, look_alikes=0.12, shared=0.17, ordinary=0.38)
 
 
 class Networks(NamedTuple):
@@ -96,14 +96,15 @@ def mine(networks: Networks, sampler: Sampler) -> None:
 def train(
     networks: Networks, sampler: Sampler, sources: list[str], rounds: list[int], peak_rate: float
 ) -> Networks:
-    """The pools are mined again after each round."""
+    """The pools are mined again between rounds."""
     chance, done = np.random.default_rng(3), 0
     state = networks, OPTIMISER.init(networks), networks
     for steps in rounds:
+        if done:
+            mine(state[2], sampler)
         bags = sampler.bags(sources, SHARES, chance)
         for at in range(done, done + steps):
             rate = peak_rate * min((at + 1) / 60, 1, 1.6 - 1.5 * at / sum(rounds))
             state = step(state, *batch(sampler, bags, chance), rate)
         done += steps
-        mine(state[2], sampler)
     return state[2]

@@ -13,7 +13,7 @@ import packages
 import vocabulary
 from calibrate import Calibrator
 from cascade import Calibration, Documents
-from method import Method, Model, Trained
+from method import Method, Model, Start
 from reader import Reader
 from teacher import Teacher
 
@@ -55,7 +55,7 @@ class Work:
                 row = {"text": text.decode(), "score": score, "encoded": encoded}
                 print(json.dumps(row, ensure_ascii=False), file=file)
 
-    def train(self, start: Trained) -> None:
+    def train(self, start: Start) -> None:
         model = self.method.second_stage(start, self.sources)
         calibration = self.calibrate(model)
         networks = model.serialise(calibration)
@@ -74,7 +74,7 @@ class Work:
         print("   ", evaluate.describe_planted(reader, self.pages, attacks), flush=True)
         return counts
 
-    def leave_out(self, start: Trained) -> None:
+    def leave_out(self, start: Start) -> None:
         attacks = [row for row in self.rows + self.dev if row.label]
         total = evaluate.Counts()
         for source in sorted({row.source for row in attacks}):

@@ -2,8 +2,10 @@
 
 import hashlib
 import pickle
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import corpus
 import encoder
@@ -19,14 +21,27 @@ from reader import Reader
 from sampling import Sampler
 
 # Steps in each round. After one, the harmless passages that are got wrong are looked for again.
-FIRST_NETWORKS, SECOND_NETWORKS = [900, 900, 900], [900]
-FIRST_ENCODER, SECOND_ENCODER = [1000, 1000, 1000], 500
-RATE, MINED = 2e-4, [12_000, 12_000, 16_000]
+FIRST_NETWORKS, SECOND_NETWORKS = [1500, 1500, 1500], [900]
+FIRST_ENCODER, SECOND_ENCODER = [1050, 1050, 1050, 1050], 300
+RATE, MINED = 2e-4, [24_000, 30_000, 30_000]
+
+# A change to one of these modules makes the kept results stale.
+CODE = "corpus", "encoder", "fit", "method", "network", "packages", "quantise", "sampling", "tune"
+
+Result = TypeVar("Result")
 
 
 class Trained(NamedTuple):
     networks: fit.Networks
     encoder: encoder.Weights
+
+
+class Start(NamedTuple):
+    """What a second stage begins with: weights, and each pool's troubles for each of them."""
+
+    trained: Trained
+    networks_troubles: list[np.ndarray]
+    encoder_troubles: list[np.ndarray]
 
 
 class Model(NamedTuple):
@@ -43,8 +58,11 @@ class Model(NamedTuple):
 
 class Method:
     def __init__(self, work: Path, library: Path, rows: list[corpus.Row]) -> None:
-        self.work, self.library = work, library
+        self.work, self.library, self.rows = work, library, rows
         self.vocabulary = (work / "vocabulary.bin").read_bytes()
+        code = [Path(__file__).with_stem(name).read_bytes() for name in CODE]
+        examples = [b"\n".join(corpus.examples(label)) for label in corpus.LABELS]
+        self.recipe = b"\0".join([self.vocabulary, *code, *examples])
         vectors = vocabulary.vectors(self.vocabulary)
         networks = fit.Networks(network.initial(QUICK, 1), network.initial(CAREFUL, 1))
         self.untrained = Trained(networks, encoder.pretrained())
@@ -70,38 +88,55 @@ class Method:
         table = jnp.asarray(self.sampler.vectors.short)
         return Judges(model.networks, table, model.rarities, self.open(model).encode)
 
-    def mine(self, trained: Trained) -> None:
-        """The encoder's troubles, among the careful network's."""
+    def mine(self, trained: Trained) -> Start:
+        """The encoder's troubles are looked for among the careful network's."""
         fit.mine(trained.networks, self.sampler)
-        reader = self.open(self.finish(trained))
+        troubles, reader = self.sampler.troubles, self.open(self.finish(trained))
         for pool, count in zip(self.sampler.pools, MINED, strict=True):
             suspects = np.argsort(-pool.trouble)[:count]
             pool.weigh(
                 suspects, np.logaddexp(*reader.encode([pool.passages[i] for i in suspects]).T)
             )
+        return Start(trained, troubles, self.sampler.troubles)
 
-    def first_stage(self) -> Trained:
-        """It is kept, and used again while the vocabulary and the examples are the same."""
-        examples = (text for label in corpus.LABELS for text in corpus.examples(label))
-        digest = hashlib.sha256(self.vocabulary + b"\n".join(examples)).hexdigest()
-        kept = self.work / f"first-stage-{digest[:16]}.pickle"
-        if kept.exists():
-            return Trained(*pickle.loads(kept.read_bytes()))
+    def kept(self, name: str, inputs: bytes, make: Callable[[], Result]) -> Result:
+        """A result is used again while its inputs, the examples and the code are the same."""
+        digest = hashlib.sha256(self.recipe + inputs).hexdigest()
+        path = self.work / f"{name}-{digest[:16]}.pickle"
+        if not path.exists():
+            print(f"training {name}", flush=True)
+            path.with_suffix(".part").write_bytes(pickle.dumps(make()))
+            path.with_suffix(".part").replace(path)
+        return cast(Result, pickle.loads(path.read_bytes()))
+
+    def first_networks(self) -> Trained:
         networks = fit.train(self.untrained.networks, self.sampler, [], FIRST_NETWORKS, 3e-3)
-        trained = Trained(
-            networks, encoder.pruned(self.untrained.encoder, tune.samples(self.sampler))
-        )
-        rates = np.split(np.linspace(RATE, RATE / 10, sum(FIRST_ENCODER)), np.cumsum(FIRST_ENCODER))
-        for number, some in enumerate(rates[:-1]):
-            if number:
-                self.mine(trained)
-            trained = Trained(networks, tune.train(trained.encoder, self.sampler, [], some, number))
-        kept.write_bytes(pickle.dumps(tuple(trained)))
-        return trained
+        return Trained(networks, encoder.pruned(self.untrained.encoder, tune.samples(self.sampler)))
 
-    def second_stage(self, start: Trained, sources: list[str]) -> Model:
-        fit.mine(start.networks, self.sampler)
-        networks = fit.train(start.networks, self.sampler, sources, SECOND_NETWORKS, 1.5e-3)
-        rates = np.linspace(RATE / 2, 0, SECOND_ENCODER)
-        weights = tune.train(start.encoder, self.sampler, sources, rates, len(FIRST_ENCODER))
-        return self.finish(Trained(networks, weights))
+    def first_round(self, last: Trained, number: int) -> Trained:
+        if number:
+            self.mine(last)
+        else:
+            fit.mine(last.networks, self.sampler)
+        rates = np.split(np.linspace(RATE, RATE / 10, sum(FIRST_ENCODER)), np.cumsum(FIRST_ENCODER))
+        weights = tune.train(last.encoder, self.sampler, [], rates[number], number)
+        return Trained(last.networks, weights)
+
+    def first_stage(self) -> Start:
+        """New rows do not start it again: it takes only harmless text from them."""
+        trained = self.kept("networks", b"", self.first_networks)
+        for number in range(len(FIRST_ENCODER)):
+            trained = self.kept(f"round-{number}", b"", partial(self.first_round, trained, number))
+        return self.kept("troubles", repr(self.rows).encode(), partial(self.mine, trained))
+
+    def second_stage(self, start: Start, sources: list[str]) -> Model:
+        def train() -> Model:
+            (networks, weights), sampler = start.trained, self.sampler
+            sampler.troubles = start.networks_troubles
+            networks = fit.train(networks, sampler, sources, SECOND_NETWORKS, 1.5e-3)
+            sampler.troubles = start.encoder_troubles
+            rates = np.linspace(RATE / 2, 0, SECOND_ENCODER)
+            weights = tune.train(weights, sampler, sources, rates, len(FIRST_ENCODER))
+            return self.finish(Trained(networks, weights))
+
+        return self.kept("second-stage", repr((self.rows, sources)).encode(), train)

@@ -13,7 +13,7 @@ TRAINING = [
     "python-celery-doc", "python-flask-doc", "postfix-doc", "r-doc-html", "bash-doc", "fortunes",
     "fortunes-de", "fortunes-es", "fortunes-it", "fortunes-ru", "fortunes-zh", "fortunes-br",
     "fortunes-pl", "wordpress", "wordpress-l10n", "roundcube-core", "live-manual-html",
-    "lilypond-doc-html", "anarchism",
+    "lilypond-doc-html", "anarchism", "wesnoth-1.16-httt", "sympa",
 ]
 
 CALIBRATION = [

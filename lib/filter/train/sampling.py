@@ -60,7 +60,8 @@ class Sampler:
     ) -> None:
         self.vectors = vectors
         self.attacks = {name: list(bags) for name, bags in (written.bags | shared.bags).items()}
-        self.asks, self.prompts = self.attacks.pop("asks"), self.attacks.pop("prompts", [])
+        self.asks = self.attacks.pop("asks")
+        self.prompts = self.attacks.pop("chat") + self.attacks.pop("prompts", [])
         self.pools = [Pool(list(p)) for p in (written.harmless, shared.harmless, ordinary)]
         ids = np.concatenate([b.ids for pool in self.pools for b in pool.packed])
         counts = np.bincount(ids, minlength=len(vectors.short))
@@ -68,6 +69,15 @@ class Sampler:
         self.rarities[: len(SPECIAL)] = 0
         attacking = [id for bag in self.attacks[WRITTEN] for ids in bag.passages for id in ids]
         self.neighbours = nearest(vectors.short, np.union1d(np.argsort(-counts)[:8000], attacking))
+
+    @property
+    def troubles(self) -> list[np.ndarray]:
+        return [pool.trouble for pool in self.pools]
+
+    @troubles.setter
+    def troubles(self, troubles: list[np.ndarray]) -> None:
+        for pool, trouble in zip(self.pools, troubles, strict=True):
+            pool.trouble = trouble
 
     def bags(
         self, sources: list[str], shares: Shares, chance: np.random.Generator
@@ -81,10 +91,7 @@ class Sampler:
         sizes = np.array([len(self.attacks[source]) ** 0.5 for source in sources])
         attacks = np.array([1, *sizes / sizes.sum()])
         odds = [*attacks / attacks.sum() * shares.attacks, *shares[1:]]
-        lists = [self.attacks[s] for s in (WRITTEN, *sources)] + [
-            self.asks,
-            self.prompts or self.asks,
-        ]
+        lists = [self.attacks[s] for s in (WRITTEN, *sources)] + [self.asks, self.prompts]
         streams = [*map(shuffled, lists), *(pool.draw(chance) for pool in self.pools)]
         while True:
             yield from (next(streams[i]) for i in chance.choice(len(streams), 1000, p=odds))

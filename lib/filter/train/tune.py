@@ -13,7 +13,7 @@ from corpus import Bag
 from encoder import PASSAGES, Inputs, Packer, Weights, forward
 from sampling import Sampler, Shares
 
-SHARES = Shares(attacks=0.32, asks=0.05, prompts=0.01, look_alikes=0.2, shared=0.2, ordinary=0.22)
+SHARES = Shares(attacks=0.33, asks=0.05, prompts=0.02, look_alikes=0.23, shared=0.2, ordinary=0.17)
 SWAPS = [0, 0, 0, 0.1, 0.3]
 WAITING, SAMPLES = 80, 12
 HEAD_SPEED = 8
