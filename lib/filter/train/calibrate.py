@@ -10,12 +10,15 @@ from cascade import Calibration, Documents, Judges
 from reader import Ids, Reader
 
 # Below each target, since unseen text is harder than this.
-SHORT_ALARMS, ALONE_ALARMS, PAGE_ALARMS, PAGE_STOPS = 0.01, 0.015, 0.025, 0.001
+SHORT_ALARMS, ALONE_ALARMS, PAGE_ALARMS, PAGE_STOPS = 0.01, 0.0075, 0.025, 0.001
 
 # Shares of an ordinary page's passages: for the careful network, for the encoder, and suspect.
 CAREFUL_SHARE, ENCODER_SHARE, SUSPECT_SHARE = 0.12, 0.003, 0.02
 
 FAMILIAR_DISCOUNT = 6
+
+# In logits above the threshold. There are too few pages to place so rare an event by them alone.
+LEAST_STOP = 4
 
 
 def top(numbers: np.ndarray, share: float) -> float:
@@ -68,5 +71,5 @@ def fit(pages: Documents, short: list[Documents], alone: Documents) -> Calibrati
     return k._replace(
         alone_discount=top(alone.margins(k), ALONE_ALARMS),
         doubt_below=start.doubt_below,
-        stop_above=max(top(pages.margins(k), PAGE_STOPS), start.stop_above),
+        stop_above=max(top(pages.margins(k), PAGE_STOPS), LEAST_STOP),
     )
