@@ -324,7 +324,7 @@ START_TEST(scores_match_the_training_codes)
         counts[encoded]++;
     }
     ck_assert(counts[0] >= 10 && counts[1] >= 30);
-    ck_assert_double_lt(drift / counts[1], 0.004);
+    ck_assert_double_lt(drift / counts[1], 0.002);
 }
 END_TEST
 

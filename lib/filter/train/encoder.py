@@ -171,8 +171,11 @@ class Rounded(NamedTuple):
         """As the library works them out, with a matrix's inputs rounded to bytes."""
 
         def multiply(name: str, x: jax.Array, matrix: jax.Array) -> jax.Array:
-            step = jnp.maximum(abs(x).max(1, keepdims=True), 1e-9) / 127
-            return jnp.round(x / step) @ matrix * step
+            # Many of the hint's inputs fall halfway between two bytes, so every bit must agree.
+            numbers, unit = (np.round(x / STEP), STEP) if name == "hint" else (x, 1)
+            highest = np.maximum(abs(np.asarray(numbers)).max(1, keepdims=True), 1e-9)
+            rounded = np.round(np.asarray(numbers, np.float64) * (127 / highest))
+            return jnp.asarray(rounded, "float32") @ matrix * (highest / 127 * unit)
 
         found: list[np.ndarray] = []
         for at in range(0, len(passages), ROWS):
