@@ -1,6 +1,7 @@
 """Setting the gates and thresholds, from harmless text alone."""
 
 import random
+from collections.abc import Iterator
 from pathlib import Path
 
 import corpus
@@ -34,18 +35,26 @@ def with_gates(k: Calibration, pages: Documents) -> Calibration:
     )
 
 
+def excerpts(pages: list[list[Ids]]) -> Iterator[list[Ids]]:
+    """No passage comes twice, or one line of a site's boilerplate could set the threshold."""
+    chance, seen = random.Random(4), set[Ids]()
+    for page in pages * 3:
+        start = chance.randrange(len(page))
+        excerpt = [ids for ids in page[start : start + chance.randint(4, 30)] if ids not in seen]
+        seen.update(excerpt)
+        yield excerpt
+
+
 class Calibrator:
     def __init__(self, reader: Reader, cache: Path, held_back: list[corpus.Row]) -> None:
         def read(data: bytes, kind: str) -> list[Ids]:
             return [passage.ids for passage in reader.passages(data, kind)]
 
-        chance = random.Random(4)
         whole = packages.pages(cache, packages.CALIBRATION, 80)
         self.pages = [passages for _, page in whole if (passages := read(page, "html"))]
-        starts = [(page, chance.randrange(len(page))) for page in self.pages * 3]
         self.short = [
             [read(row.data, row.kind) for row in held_back if row.kind != "prompt"],
-            [page[start : start + chance.randint(4, 30)] for page, start in starts],
+            list(excerpts(self.pages)),
         ]
         asked = [text for label in corpus.ASKING for text in corpus.examples(label)]
         asked = [text for text in asked if corpus.is_held_back(text.decode())]
