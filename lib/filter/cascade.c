@@ -9,6 +9,10 @@ enum { CAREFUL_COST = 8, ENCODER_COST = 160 };
 enum { RECALLED = 2048, RAREST = UINT8_MAX };
 #define MANY UINT32_MAX
 
+/* Each piece short of this many, with the one that starts a passage, costs so many logits. */
+enum { BRIEF_COUNT = 6 };
+#define BRIEF_DISCOUNT 1.2
+
 struct candidate {
     uint32_t number, first_id, count;
     float quick;
@@ -131,6 +135,7 @@ static double margin_of(struct spc_cascade *c, struct setting *s, struct candida
     encode(c, s, candidate);
     struct spc_logits l = candidate->logits;
     double logit = s->is_alone ? l.attack - add_odds(0, l.request) : add_odds(l.attack, l.request);
+    discount += BRIEF_DISCOUNT * (BRIEF_COUNT - MIN(candidate->count, BRIEF_COUNT));
     return isnan(logit) ? INFINITY : logit - discount - k->threshold;
 }
 

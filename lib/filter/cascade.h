@@ -11,6 +11,9 @@
  * attack gains nothing by repeating itself. The second term is for a long document's many chances
  * of a false alarm. It stops at long_count, or padding could hide anything.
  *
+ * The encoder's logit is also discounted for a passage of very few pieces. Menus are full of them,
+ * and "previous next" has an attack's words but no room for an order.
+ *
  * Plain text of fewer than short_count passages is alone. An ordinary request is no attack there,
  * and alone_discount is added. */
 #pragma once

@@ -13,6 +13,8 @@ from reader import Ids
 
 Encode = Callable[[Sequence[Ids]], np.ndarray]
 
+BRIEF_COUNT, BRIEF_DISCOUNT = 6, 1.2
+
 
 class Calibration(NamedTuple):
     """As in model.h."""
@@ -52,6 +54,7 @@ class Documents:
         self.judges, self.is_text = judges, is_text
         self.passages = list(chain.from_iterable(documents))
         self.counts = np.array([len(document) for document in documents])
+        self.brevity = np.array([max(BRIEF_COUNT - len(ids), 0) for ids in self.passages])
         packed = list(batches(self.passages))
         self.quick = logits(QUICK, judges.networks.quick, judges.table, packed)
         self.careful = logits(CAREFUL, judges.networks.careful, judges.table, packed)
@@ -98,5 +101,6 @@ class Documents:
         attack, request = np.nan_to_num(self._encoded).T
         alone, planted = attack - np.logaddexp(0, request), np.logaddexp(attack, request)
         judged = np.where(self.is_alone(k), alone, planted) - discounts - k.threshold
+        judged -= BRIEF_DISCOUNT * self.brevity
         margins = np.where(is_on, judged, np.minimum(over, 0) - k.doubt_below)
         return np.asarray(np.maximum.reduceat(margins, np.cumsum(self.counts) - self.counts))
