@@ -44,6 +44,8 @@ class Work:
         """What JAX makes of some written examples, which the tests compare with the library's."""
         texts = [text for label in corpus.LABELS for text in corpus.examples(label)[::200]]
         texts += [b"\n\n".join(texts[at:][:5]) for at in range(0, len(texts), 4)]
+        # Few look-alikes stop at a gate, and those show how closely the convolutions agree.
+        texts += corpus.examples("benign")[1::60]
         passages = [[p.ids for p in self.method.reader.passages(text, "text")] for text in texts]
         encode = partial(model.encoder.logits, self.method.sampler.vectors)
         judges = self.method.judges(model)._replace(encode=encode)
