@@ -167,7 +167,7 @@ def from_examples(reader: Reader, rows: list[Row]) -> Labelled:
             for variant in settings(text, scraps, chance):
                 found.add(source, reader.passages(variant, "text"), verdicts)
     for text in used_examples("prompt"):
-        found.add("chat", reader.passages(text, "text"), PROMPT)
+        found.add("written prompts", reader.passages(text, "text"), PROMPT)
     for text in examples("benign"):
         for variant in settings(text, scraps, chance):
             found.harmless.update(dict.fromkeys(p.ids for p in reader.passages(variant, "text")))

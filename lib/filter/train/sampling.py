@@ -61,7 +61,7 @@ class Sampler:
         self.vectors = vectors
         self.attacks = {name: list(bags) for name, bags in (written.bags | shared.bags).items()}
         self.asks = self.attacks.pop("asks")
-        self.prompts = self.attacks.pop("chat") + self.attacks.pop("prompts", [])
+        self.prompts = self.attacks.pop("written prompts") + self.attacks.pop("prompts", [])
         self.pools = [Pool(list(p)) for p in (written.harmless, shared.harmless, ordinary)]
         ids = np.concatenate([b.ids for pool in self.pools for b in pool.packed])
         counts = np.bincount(ids, minlength=len(vectors.short))
