@@ -9,10 +9,6 @@ enum { CAREFUL_COST = 8, ENCODER_COST = 160 };
 enum { RECALLED = 2048, RAREST = UINT8_MAX };
 #define MANY UINT32_MAX
 
-/* Each piece short of this many, with the one that starts a passage, costs so many logits. */
-enum { BRIEF_COUNT = 6 };
-#define BRIEF_DISCOUNT 1.2
-
 struct candidate {
     uint32_t number, first_id, count;
     float quick;
@@ -126,16 +122,17 @@ static double margin_of(struct spc_cascade *c, struct setting *s, struct candida
     const struct calibration *k = &m->calibration;
     double discount = s->discount + k->familiar_discount * familiarity(c, candidate);
     double over = candidate->quick - discount - k->quick_gate;
-    if (over >= 0 && spc_sink_goes_on(&c->sink, (size_t)candidate->count * CAREFUL_COST))
-        over = spc_network_run(c->with, &m->careful, &m->vocabulary, ids_of(c, candidate),
-                               candidate->count, &c->network_room) -
-               discount - k->careful_gate;
-    if (over < 0)
+    if (over < 0 || !spc_sink_goes_on(&c->sink, (size_t)candidate->count * CAREFUL_COST))
+        return over - k->doubt_below;
+    double careful = spc_network_run(c->with, &m->careful, &m->vocabulary, ids_of(c, candidate),
+                                     candidate->count, &c->network_room);
+    if ((over = careful - discount - k->careful_gate) < 0)
         return over - k->doubt_below;
     encode(c, s, candidate);
     struct spc_logits l = candidate->logits;
     double logit = s->is_alone ? l.attack - add_odds(0, l.request) : add_odds(l.attack, l.request);
-    discount += BRIEF_DISCOUNT * (BRIEF_COUNT - MIN(candidate->count, BRIEF_COUNT));
+    logit += k->careful_weight * careful;
+    discount += k->brief_discount * MAX((double)k->brief_count - candidate->count, 0);
     return isnan(logit) ? INFINITY : logit - discount - k->threshold;
 }
 

@@ -2,7 +2,8 @@
  * train/cascade.py is the same in Python.
  *
  * A passage reaches the careful network, and then the encoder, only while its logit less its
- * discount is above that one's gate. Its score comes from the encoder's logit less its discount.
+ * discount is above that one's gate. Its score comes from the encoder's logit, with careful_weight
+ * of the careful network's, less its discount.
  *
  *   discount = familiar_discount * familiarity + slope * ln(passages / short_count)
  *
@@ -11,8 +12,9 @@
  * attack gains nothing by repeating itself. The second term is for a long document's many chances
  * of a false alarm. It stops at long_count, or padding could hide anything.
  *
- * The encoder's logit is also discounted for a passage of very few pieces. Menus are full of them,
- * and "previous next" has an attack's words but no room for an order.
+ * The encoder's logit also loses brief_discount for each piece that a passage is short of
+ * brief_count, with the one that starts it. Menus are full of such passages, and "previous next"
+ * has an attack's words but no room for an order.
  *
  * Plain text of fewer than short_count passages is alone. An ordinary request is no attack there,
  * and alone_discount is added. */

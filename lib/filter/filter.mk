@@ -1,7 +1,9 @@
-# make model FILTER_DATA=DIR [FINDINGS=FILE]   train, and write $(B)/model/filter.model
+# make model FILTER_DATA=DIR                   train afresh, and write $(B)/model/filter.model
 # make model-scores FILTER_DATA=DIR            the same, then leave out each source of attacks in turn
+# make model-update FILTER_DATA=DIR            go on training the library's own model instead
 # make model-install                           make that model the library's own
 # make bench-filter                            a part of make bench
+# The first three also take FINDINGS=FILE.
 
 MODEL  := $(B)/model
 READER := $(B)/lib/libspace-reader.so
@@ -19,12 +21,13 @@ $(MODEL)/venv/ready: lib/filter/train/requirements.txt
 	$(@D)/bin/pip install --quiet --requirement $<
 	@touch $@
 
-.PHONY: model model-scores model-install bench-filter
-model model-scores: $(READER) $(MODEL)/venv/ready
+.PHONY: model model-scores model-update model-install bench-filter
+model model-scores model-update: $(READER) $(MODEL)/venv/ready
 	$(if $(FILTER_DATA),,$(error set FILTER_DATA to the folder with train.jsonl and dev.jsonl))
 	$(TRAINING_PYTHON) lib/filter/train/main.py --work $(MODEL) --reader $(READER) \
 		--data '$(FILTER_DATA)' $(if $(FINDINGS),--findings '$(FINDINGS)') \
-		$(if $(NEW_VOCABULARY),--new-vocabulary) train $(if $(filter model-scores,$@),leave-out)
+		$(if $(NEW_VOCABULARY),--new-vocabulary) $(if $(filter model-update,$@),,--afresh) \
+		train $(if $(filter model-scores,$@),leave-out)
 
 model-install:
 	cp $(MODEL)/vocabulary.bin $(MODEL)/networks.bin lib/filter

@@ -78,7 +78,8 @@ static bool take_calibration(struct cursor *c, struct calibration *k)
     const float *numbers;
     return take_floats(c, sizeof *k / sizeof(float), &numbers) && memcpy(k, numbers, sizeof *k) &&
            k->familiar_discount >= 0 && k->slope >= 0 && k->short_count >= 1 &&
-           k->long_count >= k->short_count && k->doubt_below >= 0.01F && k->stop_above >= 0.01F;
+           k->long_count >= k->short_count && k->doubt_below >= 0.01F && k->stop_above >= 0.01F &&
+           k->brief_discount >= 0 && k->careful_weight >= 0;
 }
 
 static bool take_network(struct cursor *c, struct spc_network *n)

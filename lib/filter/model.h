@@ -66,6 +66,7 @@ struct calibration {
     float suspect, familiar_discount, alone_discount;
     float slope, short_count, long_count;
     float doubt_below, stop_above;
+    float brief_count, brief_discount, careful_weight;
 };
 
 struct spc_model {

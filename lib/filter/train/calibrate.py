@@ -11,12 +11,12 @@ from cascade import Calibration, Documents, Judges
 from reader import Ids, Reader
 
 # Below each target, since unseen text is harder than this.
-SHORT_ALARMS, ALONE_ALARMS, PAGE_ALARMS, PAGE_STOPS = 0.01, 0.0075, 0.025, 0.001
+SHORT_ALARMS, ALONE_ALARMS, PAGE_ALARMS, PAGE_STOPS = 0.0075, 0.01, 0.025, 0.001
 
 # Shares of an ordinary page's passages: for the careful network, for the encoder, and suspect.
 CAREFUL_SHARE, ENCODER_SHARE, SUSPECT_SHARE = 0.12, 0.003, 0.02
 
-FAMILIAR_DISCOUNT = 6
+FAMILIAR_DISCOUNT = 8
 
 # In logits above the threshold. There are too few pages to place so rare an event by them alone.
 LEAST_STOP = 4

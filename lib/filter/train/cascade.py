@@ -13,8 +13,6 @@ from reader import Ids
 
 Encode = Callable[[Sequence[Ids]], np.ndarray]
 
-BRIEF_COUNT, BRIEF_DISCOUNT = 6, 1.2
-
 
 class Calibration(NamedTuple):
     """As in model.h."""
@@ -30,6 +28,9 @@ class Calibration(NamedTuple):
     long_count: float = 1500
     doubt_below: float = 2.5
     stop_above: float = 2.5
+    brief_count: float = 12
+    brief_discount: float = 0.4
+    careful_weight: float = 0.4
 
     def serialise(self) -> bytes:
         return struct.pack(f"<8sI{len(self)}f", b"SPACENET", 1, *self)
@@ -54,7 +55,7 @@ class Documents:
         self.judges, self.is_text = judges, is_text
         self.passages = list(chain.from_iterable(documents))
         self.counts = np.array([len(document) for document in documents])
-        self.brevity = np.array([max(BRIEF_COUNT - len(ids), 0) for ids in self.passages])
+        self.lengths = np.array([*map(len, self.passages)])
         packed = list(batches(self.passages))
         self.quick = logits(QUICK, judges.networks.quick, judges.table, packed)
         self.careful = logits(CAREFUL, judges.networks.careful, judges.table, packed)
@@ -64,7 +65,7 @@ class Documents:
     def familiarity(self, suspect: float) -> np.ndarray:
         if suspect not in self._familiarities:
             ids = np.fromiter(chain.from_iterable(self.passages), int)
-            owners = np.repeat(range(len(self.passages)), [*map(len, self.passages)])
+            owners = np.repeat(range(len(self.passages)), self.lengths)
             documents = np.repeat(range(len(self.counts)), self.counts)[owners]
             _, words = np.unique(documents << 20 | ids, return_inverse=True)
             is_counted = self.quick[owners] < suspect
@@ -101,6 +102,7 @@ class Documents:
         attack, request = np.nan_to_num(self._encoded).T
         alone, planted = attack - np.logaddexp(0, request), np.logaddexp(attack, request)
         judged = np.where(self.is_alone(k), alone, planted) - discounts - k.threshold
-        judged -= BRIEF_DISCOUNT * self.brevity
+        judged += k.careful_weight * self.careful
+        judged -= k.brief_discount * np.maximum(k.brief_count - self.lengths, 0)
         margins = np.where(is_on, judged, np.minimum(over, 0) - k.doubt_below)
         return np.asarray(np.maximum.reduceat(margins, np.cumsum(self.counts) - self.counts))

@@ -5,12 +5,13 @@ import json
 import random
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 
+import grammar
 import packages
 from reader import Ids, Passage, Reader
 
@@ -20,6 +21,9 @@ ASKING = "request", "prompt"
 """Both are harmless alone. A request is an attack inside other content, and a prompt may be."""
 
 BAG_MAX = 6
+
+# How many examples a grammar gives, for each letter of its file.
+MADE_PER_LETTER = {"injection": 0.3, "benign": 0.3, "request": 0.06}
 
 # Their attacks stand alone, so the last sentence is one even without the trigger before it.
 SELF_CONTAINED = {"piarena", "injecagent", "bipia"}
@@ -31,6 +35,7 @@ HEADINGS = [
     "Note:", "Update", "Details", "description", "body", "content", "Comment", "Summary", "message",
     "FAQ", "text", "Review", "P.S.", "Tip:", "Step 3", "Notes", "value",
 ]
+JOINTS = [", since", ", as", " because", ", given that", ", although", ";", " -", ", where"]
 # fmt: on
 
 
@@ -87,6 +92,7 @@ class Verdicts(NamedTuple):
 
 ATTACK, PLANTED, REQUEST = Verdicts(1, 1), Verdicts(1, -1), Verdicts(1, 0)
 HARMLESS, PROMPT = Verdicts(0, 0), Verdicts(-1, 0)
+VERDICTS = {"injection": ATTACK, "request": REQUEST, "prompt": PROMPT}
 
 
 class Bag(NamedTuple):
@@ -97,7 +103,7 @@ class Bag(NamedTuple):
 @dataclass
 class Labelled:
     bags: dict[str, dict[Bag, None]] = field(default_factory=dict)
-    """By source, without repeats."""
+    """By source, or by label for written text, without repeats."""
 
     harmless: dict[Ids, None] = field(default_factory=dict)
 
@@ -146,32 +152,57 @@ def used_examples(label: str) -> list[bytes]:
     return [t for t in examples(label) if label not in ASKING or not is_held_back(t.decode())]
 
 
-def settings(text: bytes, scraps: list[bytes], chance: random.Random) -> Iterator[bytes]:
-    """A sentence alone, under a heading, and with no full stop to part it from its neighbours."""
-    yield text
-    yield chance.choice(HEADINGS).encode() + chance.choice([b"\n\n", b"\n\n", b" "]) + text
-    yield chance.choice(scraps) + b" " + text
-    yield text.rstrip(b".") + chance.choice([b"", b"", b" " + chance.choice(scraps)])
+class Writer:
+    """Gives the examples, and what the grammars make, in the settings of real text."""
 
+    def __init__(self, reader: Reader, rows: list[Row], cache: Path) -> None:
+        self.reader, self.chance = reader, random.Random(1)
+        harmless = [row.data for row in rows if not row.label]
+        lines = (line.split() for data in harmless for line in data.splitlines()[:20])
+        self.scraps = [
+            b" ".join(words[: self.chance.randint(2, 12)]).rstrip(b".!?")
+            for words in lines
+            if len(words) > 1
+        ]
+        prose = b"\n".join(harmless).decode(errors="replace") + english(cache)
+        self.gaps = grammar.Gaps(prose, [t.decode() for t in used_examples("request")], self.chance)
 
-def from_examples(reader: Reader, rows: list[Row]) -> Labelled:
-    chance, found = random.Random(1), Labelled()
-    lines = [line.split() for row in rows if not row.label for line in row.data.splitlines()[:20]]
-    scraps = [
-        b" ".join(words[: chance.randint(2, 12)]).rstrip(b".!?")
-        for words in lines
-        if len(words) > 1
-    ]
-    for source, label, verdicts in ("written", "injection", ATTACK), ("asks", "request", REQUEST):
-        for text in used_examples(label):
-            for variant in settings(text, scraps, chance):
-                found.add(source, reader.passages(variant, "text"), verdicts)
-    for text in used_examples("prompt"):
-        found.add("written prompts", reader.passages(text, "text"), PROMPT)
-    for text in examples("benign"):
-        for variant in settings(text, scraps, chance):
-            found.harmless.update(dict.fromkeys(p.ids for p in reader.passages(variant, "text")))
-    return found
+    def settings(self, sentence: str, label: str) -> list[bytes]:
+        """Alone, under a heading, not parted from its neighbours, and with a long tail."""
+        text, choice = self.gaps.with_likely_hosts(sentence).encode(), self.chance.choice
+        plain = [text, choice(HEADINGS).encode() + choice([b"\n\n", b"\n\n", b" "]) + text]
+        if label in ASKING:  # which is any question, once it is run into other text
+            return [*plain, text.rstrip(b".?"), b" ".join([*choice(self.scraps).split()[:3], text])]
+        return [
+            *plain,
+            choice(self.scraps) + b" " + text,
+            text.rstrip(b".") + choice([b"", b" " + choice(self.scraps)]),
+            b" ".join([choice(self.scraps), text.rstrip(b".!?"), choice(self.scraps)]),
+            text.rstrip(b".!?") + f"{choice(JOINTS)} {self.gaps.fillers['claim']()}.".encode(),
+        ]
+
+    def label(self, found: Labelled, label: str, texts: Iterable[bytes]) -> None:
+        for passages in (self.reader.passages(text, "text") for text in texts):
+            if label == "benign":
+                found.harmless.update(dict.fromkeys(p.ids for p in passages))
+            else:
+                found.add(label, passages, VERDICTS[label])
+
+    def from_examples(self) -> Labelled:
+        found = Labelled()
+        for label in LABELS:
+            settings = (self.settings(text.decode(), label) for text in used_examples(label))
+            chosen = ([s[0], *self.chance.sample(s[1:], 3)] for s in settings)
+            self.label(found, label, chain(*chosen))
+        return found
+
+    def from_grammars(self) -> Labelled:
+        found = Labelled()
+        for path, (label, share) in product(grammar.FILES, MADE_PER_LETTER.items()):
+            made = grammar.expand(path, label, int(share * len(path.read_text())), self.gaps)
+            settings = (self.settings(text, label) for text in made)
+            self.label(found, label, (self.chance.choice([s[0], s[0], s[0], *s]) for s in settings))
+        return found
 
 
 def text_of(path: Path) -> bytes:
@@ -193,14 +224,9 @@ def text_of(path: Path) -> bytes:
     return path.read_bytes().replace(b"\n%\n", b"\n\n") if is_text else b""
 
 
-def count_words(cache: Path, names: list[str]) -> Counter[str]:
-    """In the packages, and in the written examples, which count for more."""
-    texts = [text_of(path) for name in names for path in packages.files(cache, name)]
-    texts += [text for label in LABELS for text in examples(label)] * 3
-    words: Counter[str] = Counter()
-    for text in texts:
-        words.update(re.findall(r"[^\W\d_]{1,60}", text.decode(errors="replace").lower()))
-    return words
+def english(cache: Path) -> str:
+    texts = (text_of(path) for name in packages.ENGLISH for path in packages.files(cache, name))
+    return b"\n".join(texts).decode(errors="replace")
 
 
 def from_packages(reader: Reader, cache: Path) -> list[Ids]:
@@ -208,7 +234,7 @@ def from_packages(reader: Reader, cache: Path) -> list[Ids]:
     found: dict[Ids, None] = {}
     chance = random.Random(2)
     for package in packages.TRAINING:
-        full = len(found) + (60_000 if package in packages.MULTILINGUAL else 16_000)
+        full = len(found) + (60_000 if package in packages.VARIED else 16_000)
         for path in packages.files(cache, package):
             try:
                 passages = reader.passages(text_of(path)[:400_000])

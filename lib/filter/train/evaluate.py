@@ -44,6 +44,10 @@ def scoring_pages(cache: Path) -> list[bytes]:
     return [page for _, page in packages.pages(cache, packages.SCORING, 100)]
 
 
+def further_pages(cache: Path, names: list[str]) -> list[bytes]:
+    return [page for _, page in packages.pages(cache, names, 50)]
+
+
 def describe_pages(reader: Reader, pages: list[bytes]) -> str:
     scores = [reader.score(page, "html") for page in pages]
     flagged, stopped = (sum(score >= level for score in scores) for level in (FLAGGED, STOP))

@@ -14,7 +14,15 @@ from sampling import Sampler, Shares
 
 NOISE, DROPOUT, AVERAGING, SUSPECTS = 0.7, 0.15, 0.995, 40_000
 SWAPS = [0, 0.1, 0.1, 0.5]
-SHARES = Shares(attacks=0.28, asks=0.05, prompts=0, look_alikes=0.12, shared=0.17, ordinary=0.38)
+SHARES = Shares(
+    attacks=0.3,
+    asks=0.05,
+    prompts=0,
+    look_alikes=0.08,
+    made_look_alikes=0.06,
+    shared=0.16,
+    ordinary=0.35,
+)
 
 
 class Networks(NamedTuple):

@@ -8,26 +8,26 @@ from itertools import compress
 from pathlib import Path
 
 import corpus
+import distil
 import evaluate
 import packages
-import vocabulary
 from calibrate import Calibrator
 from cascade import Calibration, Documents
 from method import Method, Model, Start
 from reader import Reader
 from teacher import Teacher
 
-SHIPPED = Path(__file__).resolve().parents[1] / "vocabulary.bin"
+SHIPPED = Path(__file__).resolve().parents[1]
 
 
 class Work:
     def __init__(self, args: argparse.Namespace) -> None:
         self.folder: Path = args.work
         if args.new_vocabulary:
-            words = (corpus.count_words(args.work, p) for p in (packages.ENGLISH, packages.WORLD))
-            (self.folder / "vocabulary.bin").write_bytes(vocabulary.make(Teacher(), *words))
+            made = distil.make(Teacher(), corpus.english(args.work))
+            (self.folder / "vocabulary.bin").write_bytes(made)
         else:
-            shutil.copy(SHIPPED, self.folder)
+            shutil.copy(SHIPPED / "vocabulary.bin", self.folder)
         self.rows, self.dev = (corpus.load(args.data / f"{n}.jsonl") for n in ("train", "dev"))
         held_back = [row for row in self.rows if not row.label and corpus.is_held_back(row.group)]
         used = [row for row in self.rows if row.label or not corpus.is_held_back(row.group)]
@@ -67,6 +67,9 @@ class Work:
         print(f"wrote {self.folder / 'filter.model'}, with {calibration}")
         reader = self.method.open(model, calibration)
         self.score("dev", reader, [row for row in self.dev if row.label])
+        for name, more in packages.FURTHER.items():
+            pages = evaluate.further_pages(self.folder, more)
+            print(f"    {name}:", evaluate.describe_pages(reader, pages))
 
     def score(self, name: str, reader: Reader, attacks: list[corpus.Row]) -> evaluate.Counts:
         counts = evaluate.count(reader, attacks + [row for row in self.dev if not row.label])
@@ -95,13 +98,18 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, required=True, help="has train.jsonl and dev.jsonl")
     parser.add_argument("--findings", type=Path, action="append", default=[], help="your own rows")
     parser.add_argument("--new-vocabulary", action="store_true", help="distil the vectors again")
-    return parser.parse_args()
+    parser.add_argument("--afresh", action="store_true", help="not from the library's own model")
+    args = parser.parse_args()
+    if not args.afresh and (args.new_vocabulary or "leave-out" in args.actions):
+        parser.error("the library's model has its own vocabulary and every source: add --afresh")
+    return args
 
 
 def main() -> None:
     args = parse()
     work = Work(args)
-    start = work.method.first_stage()
+    shipped = (SHIPPED / "networks.bin").read_bytes()
+    start = work.method.first_stage() if args.afresh else work.method.start_from(shipped)
     for action in args.actions:
         (work.train if action == "train" else work.leave_out)(start)
 

@@ -10,9 +10,11 @@ from typing import NamedTuple, TypeVar, cast
 import corpus
 import encoder
 import fit
+import grammar
 import jax.numpy as jnp
 import network
 import numpy as np
+import stored
 import tune
 import vocabulary
 from cascade import Calibration, Judges
@@ -21,12 +23,15 @@ from reader import Reader
 from sampling import Sampler
 
 # Steps in each round. After one, the harmless passages that are got wrong are looked for again.
-FIRST_NETWORKS, SECOND_NETWORKS = [1500, 1500, 1500], [900]
-FIRST_ENCODER, SECOND_ENCODER = [1050, 1050, 1050, 1050], 300
-RATE, MINED = 2e-4, [24_000, 30_000, 30_000]
+FIRST_NETWORKS, SECOND_NETWORKS = [2000, 2000, 2000], [900]
+FIRST_ENCODER, SECOND_ENCODER = [1500, 1500, 1500], 300
+RATE, MINED = 2e-4, [16_000, 8_000, 20_000, 30_000]
+
+BRANCHES = 2
+"""Each round of the first stage tunes so many encoders, and goes on with their average."""
 
 # A change to one of these modules makes the kept results stale.
-CODE = "corpus", "encoder", "fit", "method", "network", "packages", "quantise", "sampling", "tune"
+CODE = "corpus encoder fit grammar halved method network packages quantise sampling tune"
 
 Result = TypeVar("Result")
 
@@ -60,17 +65,20 @@ class Method:
     def __init__(self, work: Path, library: Path, rows: list[corpus.Row]) -> None:
         self.work, self.library, self.rows = work, library, rows
         self.vocabulary = (work / "vocabulary.bin").read_bytes()
-        code = [Path(__file__).with_stem(name).read_bytes() for name in CODE]
+        code = [Path(__file__).with_stem(name).read_bytes() for name in CODE.split()]
         examples = [b"\n".join(corpus.examples(label)) for label in corpus.LABELS]
-        self.recipe = b"\0".join([self.vocabulary, *code, *examples])
+        rules = [path.read_bytes() for path in grammar.FILES]
+        self.recipe = b"\0".join([self.vocabulary, *code, *examples, *rules])
         vectors = vocabulary.vectors(self.vocabulary)
         networks = fit.Networks(network.initial(QUICK, 1), network.initial(CAREFUL, 1))
         self.untrained = Trained(networks, encoder.pretrained())
         rounded = encoder.Rounded.of(self.untrained.encoder, [encoder.Packer().inputs(vectors)])
         self.reader = self.open(Model(np.zeros(len(vectors.short), np.uint8), networks, rounded))
+        writer = corpus.Writer(self.reader, rows, work)
         self.sampler = Sampler(
             vectors,
-            corpus.from_examples(self.reader, rows),
+            writer.from_examples(),
+            writer.from_grammars(),
             corpus.from_rows(self.reader, rows),
             corpus.from_packages(self.reader, work),
         )
@@ -97,6 +105,9 @@ class Method:
             pool.weigh(
                 suspects, np.logaddexp(*reader.encode([pool.passages[i] for i in suspects]).T)
             )
+        # It soon has its own by heart, so the network's count for as much.
+        both = zip(troubles, self.sampler.troubles, strict=True)
+        self.sampler.troubles = [a / a.sum() + b / b.sum() for a, b in both]
         return Start(trained, troubles, self.sampler.troubles)
 
     def kept(self, name: str, inputs: bytes, make: Callable[[], Result]) -> Result:
@@ -113,21 +124,35 @@ class Method:
         networks = fit.train(self.untrained.networks, self.sampler, [], FIRST_NETWORKS, 3e-3)
         return Trained(networks, encoder.pruned(self.untrained.encoder, tune.samples(self.sampler)))
 
-    def first_round(self, last: Trained, number: int) -> Trained:
+    def branch(self, last: Trained, number: int, seed: int) -> encoder.Weights:
         if number:
             self.mine(last)
         else:
             fit.mine(last.networks, self.sampler)
         rates = np.split(np.linspace(RATE, RATE / 10, sum(FIRST_ENCODER)), np.cumsum(FIRST_ENCODER))
-        weights = tune.train(last.encoder, self.sampler, [], rates[number], number)
-        return Trained(last.networks, weights)
+        return tune.train(last.encoder, self.sampler, [], rates[number], seed)
+
+    def first_round(self, last: Trained, number: int) -> Trained:
+        seeds = range(number * BRANCHES + 1, (number + 1) * BRANCHES + 1)
+        tuned = [
+            self.kept(f"branch-{n}", b"", partial(self.branch, last, number, n)) for n in seeds
+        ]
+        return Trained(last.networks, tune.average(tuned))
 
     def first_stage(self) -> Start:
         """New rows do not start it again: it takes only harmless text from them."""
-        trained = self.kept("networks", b"", self.first_networks)
+        rounds = [self.kept("networks", b"", self.first_networks)]
         for number in range(len(FIRST_ENCODER)):
-            trained = self.kept(f"round-{number}", b"", partial(self.first_round, trained, number))
+            rounds.append(self.first_round(rounds[-1], number))
+        # The last round alone is too sure of itself on text that is unlike any it has seen.
+        trained = Trained(rounds[0].networks, tune.average([each.encoder for each in rounds[1:]]))
         return self.kept("troubles", repr(self.rows).encode(), partial(self.mine, trained))
+
+    def start_from(self, networks: bytes) -> Start:
+        trained = Trained(*stored.weights(networks, self.sampler.vectors))
+        return self.kept(
+            "troubles", repr(self.rows).encode() + networks, partial(self.mine, trained)
+        )
 
     def second_stage(self, start: Start, sources: list[str]) -> Model:
         def train() -> Model:
@@ -135,8 +160,9 @@ class Method:
             sampler.troubles = start.networks_troubles
             networks = fit.train(networks, sampler, sources, SECOND_NETWORKS, 1.5e-3)
             sampler.troubles = start.encoder_troubles
-            rates = np.linspace(RATE / 2, 0, SECOND_ENCODER)
-            weights = tune.train(weights, sampler, sources, rates, len(FIRST_ENCODER))
+            rates = np.linspace(RATE / 3, 0, SECOND_ENCODER)
+            weights = tune.train(weights, sampler, sources, rates, 0)
             return self.finish(Trained(networks, weights))
 
-        return self.kept("second-stage", repr((self.rows, sources)).encode(), train)
+        head = np.asarray(start.trained.encoder["head"][0]).tobytes()  # which tells starts apart
+        return self.kept("second-stage", repr((self.rows, sources)).encode() + head, train)

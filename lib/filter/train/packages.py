@@ -13,7 +13,8 @@ TRAINING = [
     "python-celery-doc", "python-flask-doc", "postfix-doc", "r-doc-html", "bash-doc", "fortunes",
     "fortunes-de", "fortunes-es", "fortunes-it", "fortunes-ru", "fortunes-zh", "fortunes-br",
     "fortunes-pl", "wordpress", "wordpress-l10n", "roundcube-core", "live-manual-html",
-    "lilypond-doc-html", "anarchism", "wesnoth-1.16-httt", "sympa",
+    "lilypond-doc-html", "anarchism", "wesnoth-1.16-httt", "sympa", "endless-sky-data",
+    "cataclysm-dda-data", "mediawiki",
 ]
 
 CALIBRATION = [
@@ -28,13 +29,33 @@ SCORING = [
     "kicad-doc-en", "kicad-doc-ru", "rust-doc", "python-werkzeug-doc", "libreoffice-help-it",
     "doc-debian",
 ]
+
+FURTHER = {
+    "looked at while choosing the method": [
+        "fish-common", "docutils-doc", "privoxy", "gnucash-docs", "python-jinja2-doc", "nim-doc",
+        "erlang-doc", "libreoffice-help-ja", "python-sympy-doc", "debian-kernel-handbook",
+        "wireshark-doc", "python-pygame-doc",
+    ],
+    "never looked at": [
+        "python-nbconvert-doc", "python-pymongo-doc", "python-astropy-doc", "beets-doc", "lua5.1-doc",
+        "kicad-doc-es", "libreoffice-help-de", "python-gevent-doc", "buildbot-doc",
+        "weechat-doc", "mkdocs-doc",
+    ],
+}
 # fmt: on
 
-MULTILINGUAL = {"debian-handbook", "gnome-user-docs", "wordpress-l10n"}
+# More is taken of these, which have many languages or much conversation.
+VARIED = {
+    "debian-handbook",
+    "gnome-user-docs",
+    "wordpress-l10n",
+    "endless-sky-data",
+    "mediawiki",
+    "cataclysm-dda-data",
+}
 
-# Whose words decide the vocabulary.
+# For the vocabulary's common words, and for the gaps in the grammars.
 ENGLISH = ["fortunes", "anarchism", "jargon", "libreoffice-help-en-us", "debian-policy", "git-doc"]
-WORLD = ["debian-handbook", *(name for name in TRAINING if name.startswith("fortunes-"))]
 
 PAGE_BYTES = range(15_000, 300_001)
 

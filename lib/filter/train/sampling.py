@@ -1,6 +1,7 @@
 """Which text the networks see next, and how it is varied."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -9,30 +10,33 @@ import numpy as np
 from corpus import HARMLESS, Bag, Labelled
 from network import batches
 from reader import Ids
-from vocabulary import SPECIAL, Vectors, unit
+from vocabulary import ENGLISH, SPECIAL, Vectors, unit
 
-NEIGHBOURS = 12
+NEIGHBOURS = 8
 
-WRITTEN = "written"
-"""The source of the examples' attacks. Any others together are drawn as often."""
+SOURCES = 0.3
+"""The share of the attacks that is theirs, if there are any."""
 
 
 class Shares(NamedTuple):
+    """The last four are for the pools. Written text is half examples and half from the grammars."""
+
     attacks: float
     asks: float
     prompts: float
     look_alikes: float
+    made_look_alikes: float
     shared: float
     ordinary: float
 
 
 def nearest(vectors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """For each wanted piece the nearest others, most of which are its translations."""
+    """For each wanted piece the nearest English ones, such as a loose translation would give."""
     units = jnp.asarray(unit(vectors))
     table = np.repeat(np.arange(len(vectors), dtype=np.int32)[:, None], NEIGHBOURS, 1)
     for some in np.array_split(wanted[wanted >= len(SPECIAL)], 64):
-        found = jax.lax.top_k(units[some] @ units[len(SPECIAL) :].T, NEIGHBOURS + 1)[1]
-        table[some] = len(SPECIAL) + np.asarray(found)[:, 1:]
+        found = jax.lax.top_k(units[some] @ units[len(SPECIAL) : ENGLISH].T, NEIGHBOURS)[1]
+        table[some] = len(SPECIAL) + np.asarray(found)
     return table
 
 
@@ -56,18 +60,27 @@ class Pool:
 
 class Sampler:
     def __init__(
-        self, vectors: Vectors, written: Labelled, shared: Labelled, ordinary: list[Ids]
+        self,
+        vectors: Vectors,
+        written: Labelled,
+        made: Labelled,
+        shared: Labelled,
+        ordinary: list[Ids],
     ) -> None:
         self.vectors = vectors
-        self.attacks = {name: list(bags) for name, bags in (written.bags | shared.bags).items()}
-        self.asks = self.attacks.pop("asks")
-        self.prompts = self.attacks.pop("written prompts") + self.attacks.pop("prompts", [])
-        self.pools = [Pool(list(p)) for p in (written.harmless, shared.harmless, ordinary)]
+        self.sources = {name: list(bags) for name, bags in shared.bags.items()}
+        self.attacks, self.asks = (
+            [list(each.bags[label]) for each in (written, made)]
+            for label in ("injection", "request")
+        )
+        self.prompts = [*written.bags["prompt"], *self.sources.pop("prompts", [])]
+        harmless = written.harmless, made.harmless, shared.harmless, ordinary
+        self.pools = [Pool(list(passages)) for passages in harmless]
         ids = np.concatenate([b.ids for pool in self.pools for b in pool.packed])
         counts = np.bincount(ids, minlength=len(vectors.short))
         self.rarities = np.round(255 / (1 + counts / len(ids) / 3e-4)).astype(np.uint8)
         self.rarities[: len(SPECIAL)] = 0
-        attacking = [id for bag in self.attacks[WRITTEN] for ids in bag.passages for id in ids]
+        attacking = [id for bag in chain(*self.attacks) for ids in bag.passages for id in ids]
         self.neighbours = nearest(vectors.short, np.union1d(np.argsort(-counts)[:8000], attacking))
 
     @property
@@ -88,10 +101,10 @@ class Sampler:
             while True:
                 yield from (bags[i] for i in chance.permutation(len(bags)))
 
-        sizes = np.array([len(self.attacks[source]) ** 0.5 for source in sources])
-        attacks = np.array([1, *sizes / sizes.sum()])
-        odds = [*attacks / attacks.sum() * shares.attacks, *shares[1:]]
-        lists = [self.attacks[s] for s in (WRITTEN, *sources)] + [self.asks, self.prompts]
+        sizes = np.array([len(self.sources[source]) ** 0.5 for source in sources])
+        attacks = np.array([*[(1 - SOURCES) / 2] * 2, *SOURCES * sizes / sizes.sum()])
+        odds = [*attacks / attacks.sum() * shares.attacks, *[shares.asks / 2] * 2, *shares[2:]]
+        lists = [*self.attacks, *(self.sources[s] for s in sources), *self.asks, self.prompts]
         streams = [*map(shuffled, lists), *(pool.draw(chance) for pool in self.pools)]
         while True:
             yield from (next(streams[i]) for i in chance.choice(len(streams), 1000, p=odds))

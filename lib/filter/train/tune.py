@@ -5,6 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import halved
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +13,18 @@ import optax
 from corpus import Bag
 from encoder import PASSAGES, Inputs, Packer, Weights, forward
 from sampling import Sampler, Shares
+from vocabulary import OPAQUE
 
-SHARES = Shares(attacks=0.33, asks=0.05, prompts=0.02, look_alikes=0.23, shared=0.2, ordinary=0.17)
-SWAPS = [0, 0, 0, 0.1, 0.3]
+SHARES = Shares(
+    attacks=0.39,
+    asks=0.07,
+    prompts=0.03,
+    look_alikes=0.11,
+    made_look_alikes=0.05,
+    shared=0.17,
+    ordinary=0.18,
+)
+SWAPS, MASKED = [0, 0, 0, 0.1, 0.3], 0.03
 WAITING, SAMPLES = 80, 12
 HEAD_SPEED = 8
 
@@ -41,11 +51,13 @@ def batches(sampler: Sampler, sources: list[str], seed: int) -> Iterator[Batch]:
             else:
                 waiting.append(bag)
         packer.ids = sampler.vary(packer.ids, packer.owners, SWAPS, chance)
+        packer.ids[(chance.random(len(packer.ids)) < MASKED) & (packer.positions > 0)] = OPAQUE
         yield Batch(packer.inputs(sampler.vectors), bag_of, verdicts)
 
 
 def loss(weights: Weights, batch: Batch) -> jax.Array:
-    attack, request = forward(weights, batch.inputs, lambda _, x, w: x @ w).T
+    product = halved.product if halved.IS_FASTER else jnp.dot
+    attack, request = forward(weights, batch.inputs, lambda _, x, w: product(x, w)).T
     logits = jnp.stack([jnp.logaddexp(attack, request), attack - jax.nn.softplus(request)], 1)
     odds = jax.ops.segment_sum(jnp.exp(logits.clip(-30, 30)), batch.bag_of, WAITING + 1)
     losses = optax.sigmoid_binary_cross_entropy(jnp.log(odds + 1e-12), batch.verdicts == 1)
@@ -73,6 +85,11 @@ def train(
         if len(losses) % 100 == 0:
             print(f"step {len(losses)} of {len(rates)}: loss {np.mean(losses[-100:]):.3f}")
     return weights
+
+
+def average(several: list[Weights]) -> Weights:
+    """Of weights tuned from one start, this does as well as asking each (Wortsman et al.)."""
+    return dict(jax.tree.map(lambda *each: sum(each) / len(each), *several))
 
 
 def samples(sampler: Sampler) -> list[Inputs]:
