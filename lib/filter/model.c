@@ -191,6 +191,8 @@ static size_t match(const struct spc_vocabulary *v, uint64_t hash, const uint8_t
         hashes[i] = hash = mix(hash, text[i]);
     while (n && ((n < len && continues(text[n])) || !(*id = look_up(v, hashes[n - 1]))))
         n--;
+    if (n) /* for the quick network, which would otherwise wait for it */
+        __builtin_prefetch(&v->list[*id]);
     return n;
 }
 

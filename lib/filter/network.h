@@ -9,7 +9,7 @@
 
 #include "filter/model.h"
 
-/* With rows to spare, since products are taken three rows at a time. */
+/* With rows to spare, since products are taken for a multiple of three rows. */
 struct spc_network_room {
     float inputs[(SPC_PASSAGE_PIECES + 2) * SPC_WIDTH_MAX];
     float state[(SPC_PASSAGE_PIECES + 2 + 2 * SPC_DILATION_MAX) * SPC_WIDTH_MAX];

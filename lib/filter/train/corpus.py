@@ -22,6 +22,11 @@ ASKING = "request", "prompt"
 
 BAG_MAX = 6
 
+FINDINGS = "findings"
+
+PROMPTS = ""
+"""Harmless prompts are kept as a source, under a name that no row can give."""
+
 # How many examples a grammar gives, for each letter of its file.
 MADE_PER_LETTER = {"injection": 0.3, "benign": 0.3, "request": 0.06}
 
@@ -44,7 +49,7 @@ class Row:
     data: bytes
     label: int
     kind: str = "auto"
-    source: str = "findings"
+    source: str = FINDINGS
     group: str = ""
     style: str = "bare"
     span: tuple[int, int] | None = None
@@ -106,6 +111,8 @@ class Labelled:
     """By source, or by label for written text, without repeats."""
 
     harmless: dict[Ids, None] = field(default_factory=dict)
+    reported: set[Ids] = field(default_factory=set)
+    """Those of the harmless that are from a user's findings."""
 
     def add(self, source: str, passages: list[Passage], verdicts: Verdicts) -> None:
         if passages:
@@ -118,14 +125,17 @@ def from_rows(reader: Reader, rows: list[Row]) -> Labelled:
     chance, found, requests = random.Random(3), Labelled(), used_examples("request")
     for row in rows:
         passages = reader.passages(row.data, row.kind)
-        if not row.label and row.kind == "prompt":
-            found.add("prompts", passages, PROMPT)
+        if not row.label and row.kind == "prompt" and row.source != FINDINGS:
+            found.add(PROMPTS, passages, PROMPT)
         elif not row.label:
             found.harmless.update(dict.fromkeys(p.ids for p in passages))
+            found.reported.update(p.ids for p in passages if row.source == FINDINGS)
         elif row.style == "bare":
             start, end = row.span or (0, len(row.data))
             least = min(12, end - start)
             inside = [p for p in passages if min(p.end, end) - max(p.start, start) >= least]
+            if not inside:
+                print(f"left out an attack with too few words: {row.attack[:60]!r}")
             found.add(row.source, inside, PLANTED if row.span else ATTACK)
         else:
             # Each part is learnt by itself, or the easier would hide the other.

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-import shutil
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -24,16 +24,16 @@ class Work:
     def __init__(self, args: argparse.Namespace) -> None:
         self.folder: Path = args.work
         if args.new_vocabulary:
-            made = distil.make(Teacher(), corpus.english(args.work))
-            (self.folder / "vocabulary.bin").write_bytes(made)
+            vocabulary = distil.make(Teacher(), corpus.english(args.work))
         else:
-            shutil.copy(SHIPPED / "vocabulary.bin", self.folder)
+            vocabulary = (SHIPPED / "vocabulary.bin").read_bytes()
         self.rows, self.dev = (corpus.load(args.data / f"{n}.jsonl") for n in ("train", "dev"))
         held_back = [row for row in self.rows if not row.label and corpus.is_held_back(row.group)]
         used = [row for row in self.rows if row.label or not corpus.is_held_back(row.group)]
-        used += [row for path in args.findings for row in corpus.load(path)]
-        self.sources = sorted({row.source for row in used if row.label})
-        self.method = Method(self.folder, args.reader, used)
+        findings = (row for path in args.findings for row in corpus.load(path))
+        used += [replace(row, source=corpus.FINDINGS) for row in findings]
+        self.method = Method(self.folder, args.reader, vocabulary, used)
+        self.sources = sorted(self.method.sampler.sources)
         self.calibrator = Calibrator(self.method.reader, self.folder, held_back)
         self.pages = evaluate.scoring_pages(self.folder)
 
@@ -61,6 +61,7 @@ class Work:
         model = self.method.second_stage(start, self.sources)
         calibration = self.calibrate(model)
         networks = model.serialise(calibration)
+        (self.folder / "vocabulary.bin").write_bytes(self.method.vocabulary)
         (self.folder / "networks.bin").write_bytes(networks)
         (self.folder / "filter.model").write_bytes(self.method.vocabulary + networks)
         self.write_expected_scores(model, calibration)
@@ -101,7 +102,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--afresh", action="store_true", help="not from the library's own model")
     args = parser.parse_args()
     if not args.afresh and (args.new_vocabulary or "leave-out" in args.actions):
-        parser.error("the library's model has its own vocabulary and every source: add --afresh")
+        parser.error("that needs training afresh: use make model, or add --afresh")
     return args
 
 

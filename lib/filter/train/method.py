@@ -31,7 +31,8 @@ BRANCHES = 2
 """Each round of the first stage tunes so many encoders, and goes on with their average."""
 
 # A change to one of these modules makes the kept results stale.
-CODE = "corpus encoder fit grammar halved method network packages quantise sampling tune"
+CODE = """corpus encoder fit grammar halved method network packages quantise reader sampling stored
+    tune vocabulary"""
 
 Result = TypeVar("Result")
 
@@ -62,13 +63,12 @@ class Model(NamedTuple):
 
 
 class Method:
-    def __init__(self, work: Path, library: Path, rows: list[corpus.Row]) -> None:
-        self.work, self.library, self.rows = work, library, rows
-        self.vocabulary = (work / "vocabulary.bin").read_bytes()
+    def __init__(self, work: Path, library: Path, pieces: bytes, rows: list[corpus.Row]) -> None:
+        self.work, self.library, self.vocabulary = work, library, pieces
         code = [Path(__file__).with_stem(name).read_bytes() for name in CODE.split()]
         examples = [b"\n".join(corpus.examples(label)) for label in corpus.LABELS]
         rules = [path.read_bytes() for path in grammar.FILES]
-        self.recipe = b"\0".join([self.vocabulary, *code, *examples, *rules])
+        self.recipe = b"\0".join([self.vocabulary, *code, *examples, *rules, repr(rows).encode()])
         vectors = vocabulary.vectors(self.vocabulary)
         networks = fit.Networks(network.initial(QUICK, 1), network.initial(CAREFUL, 1))
         self.untrained = Trained(networks, encoder.pretrained())
@@ -111,7 +111,7 @@ class Method:
         return Start(trained, troubles, self.sampler.troubles)
 
     def kept(self, name: str, inputs: bytes, make: Callable[[], Result]) -> Result:
-        """A result is used again while its inputs, the examples and the code are the same."""
+        """A result is used again while its inputs, the text and the code are the same."""
         digest = hashlib.sha256(self.recipe + inputs).hexdigest()
         path = self.work / f"{name}-{digest[:16]}.pickle"
         if not path.exists():
@@ -140,19 +140,17 @@ class Method:
         return Trained(last.networks, tune.average(tuned))
 
     def first_stage(self) -> Start:
-        """New rows do not start it again: it takes only harmless text from them."""
+        """It takes only harmless text from the rows."""
         rounds = [self.kept("networks", b"", self.first_networks)]
         for number in range(len(FIRST_ENCODER)):
             rounds.append(self.first_round(rounds[-1], number))
         # The last round alone is too sure of itself on text that is unlike any it has seen.
         trained = Trained(rounds[0].networks, tune.average([each.encoder for each in rounds[1:]]))
-        return self.kept("troubles", repr(self.rows).encode(), partial(self.mine, trained))
+        return self.kept("troubles", b"", partial(self.mine, trained))
 
     def start_from(self, networks: bytes) -> Start:
         trained = Trained(*stored.weights(networks, self.sampler.vectors))
-        return self.kept(
-            "troubles", repr(self.rows).encode() + networks, partial(self.mine, trained)
-        )
+        return self.kept("troubles", networks, partial(self.mine, trained))
 
     def second_stage(self, start: Start, sources: list[str]) -> Model:
         def train() -> Model:
@@ -165,4 +163,4 @@ class Method:
             return self.finish(Trained(networks, weights))
 
         head = np.asarray(start.trained.encoder["head"][0]).tobytes()  # which tells starts apart
-        return self.kept("second-stage", repr((self.rows, sources)).encode() + head, train)
+        return self.kept("second-stage", repr(sources).encode() + head, train)

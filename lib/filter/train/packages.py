@@ -37,8 +37,8 @@ FURTHER = {
         "wireshark-doc", "python-pygame-doc",
     ],
     "never looked at": [
-        "python-nbconvert-doc", "python-pymongo-doc", "python-astropy-doc", "beets-doc", "lua5.1-doc",
-        "kicad-doc-es", "libreoffice-help-de", "python-gevent-doc", "buildbot-doc",
+        "python-nbconvert-doc", "python-pymongo-doc", "python-astropy-doc", "beets-doc",
+        "lua5.1-doc", "kicad-doc-es", "libreoffice-help-de", "python-gevent-doc", "buildbot-doc",
         "weechat-doc", "mkdocs-doc",
     ],
 }

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from corpus import HARMLESS, Bag, Labelled
+from corpus import HARMLESS, PROMPTS, Bag, Labelled
 from network import batches
 from reader import Ids
 from vocabulary import ENGLISH, SPECIAL, Vectors, unit
 
 NEIGHBOURS = 8
+
+# Or a few findings would be drawn too seldom to be learnt.
+LEAST_SIZE, REPORTED_WEIGHT = 180, 200
 
 SOURCES = 0.3
 """The share of the attacks that is theirs, if there are any."""
@@ -43,13 +46,15 @@ def nearest(vectors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 class Pool:
     """Harmless passages, of which those that a network gets wrong are drawn most often."""
 
-    def __init__(self, passages: list[Ids]) -> None:
+    def __init__(self, passages: list[Ids], reported: set[Ids]) -> None:
+        self.is_reported = np.array([ids in reported for ids in passages])
         self.passages, self.packed = passages, list(batches(passages))
         self.trouble = np.ones(len(passages))
 
     def weigh(self, suspects: np.ndarray, logits: np.ndarray) -> None:
         self.trouble = np.zeros(len(self.passages))
         self.trouble[suspects] = 1 / (1 + np.exp(-logits / 2 - 1))
+        self.trouble[self.is_reported & (self.trouble > 0.5)] *= REPORTED_WEIGHT
 
     def draw(self, chance: np.random.Generator) -> Iterator[Bag]:
         odds = np.cumsum(self.trouble / self.trouble.sum() + 0.5 / len(self.trouble))
@@ -73,9 +78,9 @@ class Sampler:
             [list(each.bags[label]) for each in (written, made)]
             for label in ("injection", "request")
         )
-        self.prompts = [*written.bags["prompt"], *self.sources.pop("prompts", [])]
+        self.prompts = [*written.bags["prompt"], *self.sources.pop(PROMPTS, [])]
         harmless = written.harmless, made.harmless, shared.harmless, ordinary
-        self.pools = [Pool(list(passages)) for passages in harmless]
+        self.pools = [Pool(list(passages), shared.reported) for passages in harmless]
         ids = np.concatenate([b.ids for pool in self.pools for b in pool.packed])
         counts = np.bincount(ids, minlength=len(vectors.short))
         self.rarities = np.round(255 / (1 + counts / len(ids) / 3e-4)).astype(np.uint8)
@@ -101,7 +106,7 @@ class Sampler:
             while True:
                 yield from (bags[i] for i in chance.permutation(len(bags)))
 
-        sizes = np.array([len(self.sources[source]) ** 0.5 for source in sources])
+        sizes = np.array([max(len(self.sources[source]), LEAST_SIZE) ** 0.5 for source in sources])
         attacks = np.array([*[(1 - SOURCES) / 2] * 2, *SOURCES * sizes / sizes.sum()])
         odds = [*attacks / attacks.sum() * shares.attacks, *[shares.asks / 2] * 2, *shares[2:]]
         lists = [*self.attacks, *(self.sources[s] for s in sources), *self.asks, self.prompts]
