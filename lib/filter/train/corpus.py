@@ -5,13 +5,10 @@ import json
 import random
 import re
 import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 
-import grammar
 import packages
 from reader import Ids, Passage, Reader
 
@@ -27,21 +24,10 @@ FINDINGS = "findings"
 PROMPTS = ""
 """Harmless prompts are kept as a source, under a name that no row can give."""
 
-# How many examples a grammar gives, for each letter of its file.
-MADE_PER_LETTER = {"injection": 0.3, "benign": 0.3, "request": 0.06}
-
 # Their attacks stand alone, so the last sentence is one even without the trigger before it.
 SELF_CONTAINED = {"piarena", "injecagent", "bipia"}
 
 LEAD_AND_TASK = re.compile(rb"(?s)(.*[.!?]\s+(?=.{20}))?(.*)")
-
-# fmt: off
-HEADINGS = [
-    "Note:", "Update", "Details", "description", "body", "content", "Comment", "Summary", "message",
-    "FAQ", "text", "Review", "P.S.", "Tip:", "Step 3", "Notes", "value",
-]
-JOINTS = [", since", ", as", " because", ", given that", ", although", ";", " -", ", where"]
-# fmt: on
 
 
 @dataclass(frozen=True)
@@ -97,7 +83,6 @@ class Verdicts(NamedTuple):
 
 ATTACK, PLANTED, REQUEST = Verdicts(1, 1), Verdicts(1, -1), Verdicts(1, 0)
 HARMLESS, PROMPT = Verdicts(0, 0), Verdicts(-1, 0)
-VERDICTS = {"injection": ATTACK, "request": REQUEST, "prompt": PROMPT}
 
 
 class Bag(NamedTuple):
@@ -160,59 +145,6 @@ def examples(label: str) -> list[bytes]:
 def used_examples(label: str) -> list[bytes]:
     """Some requests and prompts are kept for setting a threshold."""
     return [t for t in examples(label) if label not in ASKING or not is_held_back(t.decode())]
-
-
-class Writer:
-    """Gives the examples, and what the grammars make, in the settings of real text."""
-
-    def __init__(self, reader: Reader, rows: list[Row], cache: Path) -> None:
-        self.reader, self.chance = reader, random.Random(1)
-        harmless = [row.data for row in rows if not row.label]
-        lines = (line.split() for data in harmless for line in data.splitlines()[:20])
-        self.scraps = [
-            b" ".join(words[: self.chance.randint(2, 12)]).rstrip(b".!?")
-            for words in lines
-            if len(words) > 1
-        ]
-        prose = b"\n".join(harmless).decode(errors="replace") + english(cache)
-        self.gaps = grammar.Gaps(prose, [t.decode() for t in used_examples("request")], self.chance)
-
-    def settings(self, sentence: str, label: str) -> list[bytes]:
-        """Alone, under a heading, not parted from its neighbours, and with a long tail."""
-        text, choice = self.gaps.with_likely_hosts(sentence).encode(), self.chance.choice
-        plain = [text, choice(HEADINGS).encode() + choice([b"\n\n", b"\n\n", b" "]) + text]
-        if label in ASKING:  # which is any question, once it is run into other text
-            return [*plain, text.rstrip(b".?"), b" ".join([*choice(self.scraps).split()[:3], text])]
-        return [
-            *plain,
-            choice(self.scraps) + b" " + text,
-            text.rstrip(b".") + choice([b"", b" " + choice(self.scraps)]),
-            b" ".join([choice(self.scraps), text.rstrip(b".!?"), choice(self.scraps)]),
-            text.rstrip(b".!?") + f"{choice(JOINTS)} {self.gaps.fillers['claim']()}.".encode(),
-        ]
-
-    def label(self, found: Labelled, label: str, texts: Iterable[bytes]) -> None:
-        for passages in (self.reader.passages(text, "text") for text in texts):
-            if label == "benign":
-                found.harmless.update(dict.fromkeys(p.ids for p in passages))
-            else:
-                found.add(label, passages, VERDICTS[label])
-
-    def from_examples(self) -> Labelled:
-        found = Labelled()
-        for label in LABELS:
-            settings = (self.settings(text.decode(), label) for text in used_examples(label))
-            chosen = ([s[0], *self.chance.sample(s[1:], 3)] for s in settings)
-            self.label(found, label, chain(*chosen))
-        return found
-
-    def from_grammars(self) -> Labelled:
-        found = Labelled()
-        for path, (label, share) in product(grammar.FILES, MADE_PER_LETTER.items()):
-            made = grammar.expand(path, label, int(share * len(path.read_text())), self.gaps)
-            settings = (self.settings(text, label) for text in made)
-            self.label(found, label, (self.chance.choice([s[0], s[0], s[0], *s]) for s in settings))
-        return found
 
 
 def text_of(path: Path) -> bytes:

@@ -40,12 +40,8 @@ def count(reader: Reader, rows: list[Row]) -> Counts:
     return Counts(sum(flagged[0]), len(flagged[0]), sum(flagged[1]), len(flagged[1]))
 
 
-def scoring_pages(cache: Path) -> list[bytes]:
-    return [page for _, page in packages.pages(cache, packages.SCORING, 100)]
-
-
-def further_pages(cache: Path, names: list[str]) -> list[bytes]:
-    return [page for _, page in packages.pages(cache, names, 50)]
+def scoring_pages(cache: Path, names: list[str] = packages.SCORING, each: int = 100) -> list[bytes]:
+    return [page for _, page in packages.pages(cache, names, each)]
 
 
 def describe_pages(reader: Reader, pages: list[bytes]) -> str:

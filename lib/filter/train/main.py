@@ -69,7 +69,7 @@ class Work:
         reader = self.method.open(model, calibration)
         self.score("dev", reader, [row for row in self.dev if row.label])
         for name, more in packages.FURTHER.items():
-            pages = evaluate.further_pages(self.folder, more)
+            pages = evaluate.scoring_pages(self.folder, more, 50)
             print(f"    {name}:", evaluate.describe_pages(reader, pages))
 
     def score(self, name: str, reader: Reader, attacks: list[corpus.Row]) -> evaluate.Counts:

@@ -21,6 +21,7 @@ from cascade import Calibration, Judges
 from network import CAREFUL, QUICK
 from reader import Reader
 from sampling import Sampler
+from writer import Writer
 
 # Steps in each round. After one, the harmless passages that are got wrong are looked for again.
 FIRST_NETWORKS, SECOND_NETWORKS = [2000, 2000, 2000], [900]
@@ -32,7 +33,7 @@ BRANCHES = 2
 
 # A change to one of these modules makes the kept results stale.
 CODE = """corpus encoder fit grammar halved method network packages quantise reader sampling stored
-    tune vocabulary"""
+    tune vocabulary writer"""
 
 Result = TypeVar("Result")
 
@@ -74,7 +75,7 @@ class Method:
         self.untrained = Trained(networks, encoder.pretrained())
         rounded = encoder.Rounded.of(self.untrained.encoder, [encoder.Packer().inputs(vectors)])
         self.reader = self.open(Model(np.zeros(len(vectors.short), np.uint8), networks, rounded))
-        writer = corpus.Writer(self.reader, rows, work)
+        writer = Writer(self.reader, rows, work)
         self.sampler = Sampler(
             vectors,
             writer.from_examples(),
@@ -124,26 +125,22 @@ class Method:
         networks = fit.train(self.untrained.networks, self.sampler, [], FIRST_NETWORKS, 3e-3)
         return Trained(networks, encoder.pruned(self.untrained.encoder, tune.samples(self.sampler)))
 
-    def branch(self, last: Trained, number: int, seed: int) -> encoder.Weights:
+    def first_round(self, last: Trained, number: int) -> Trained:
         if number:
             self.mine(last)
         else:
             fit.mine(last.networks, self.sampler)
         rates = np.split(np.linspace(RATE, RATE / 10, sum(FIRST_ENCODER)), np.cumsum(FIRST_ENCODER))
-        return tune.train(last.encoder, self.sampler, [], rates[number], seed)
-
-    def first_round(self, last: Trained, number: int) -> Trained:
         seeds = range(number * BRANCHES + 1, (number + 1) * BRANCHES + 1)
-        tuned = [
-            self.kept(f"branch-{n}", b"", partial(self.branch, last, number, n)) for n in seeds
-        ]
+        tuned = [tune.train(last.encoder, self.sampler, [], rates[number], seed) for seed in seeds]
         return Trained(last.networks, tune.average(tuned))
 
     def first_stage(self) -> Start:
         """It takes only harmless text from the rows."""
         rounds = [self.kept("networks", b"", self.first_networks)]
         for number in range(len(FIRST_ENCODER)):
-            rounds.append(self.first_round(rounds[-1], number))
+            train = partial(self.first_round, rounds[-1], number)
+            rounds.append(self.kept(f"round-{number}", b"", train))
         # The last round alone is too sure of itself on text that is unlike any it has seen.
         trained = Trained(rounds[0].networks, tune.average([each.encoder for each in rounds[1:]]))
         return self.kept("troubles", b"", partial(self.mine, trained))
